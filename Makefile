@@ -1,0 +1,59 @@
+# Needs only Python 3.11 or later and make. Everything else goes into .venv/ and .testbed/.
+PYTHON ?= python3
+IMAGE ?= gpuwarden:0.1.0
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+
+.PHONY: help demo test lint bench docs lock image clean
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## \(.*\)/\1\t\2/p' Makefile
+
+demo: .venv/.testbed ## Isolate a simulated GPU node on a real, local control plane
+	@exec $(BIN)/python -m tests.testbed.demo
+
+test: lint ## Set up all that the tests need, then lint and test
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev ## ruff, mypy and the import rules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
+
+bench: .venv/.dev ## Measure time to taint, memory and scan speed
+	$(BIN)/python -m benchmarks.isolation
+	$(BIN)/python -m benchmarks.scan
+
+docs: .venv/.testbed ## Regenerate the reference tables in docs/
+	$(BIN)/python -m tests.reference
+
+lock: .venv/.testbed ## Pin the dependencies in requirements/ after a change to pyproject.toml
+	$(PIP) uv
+	$(LOCK) pyproject.toml --generate-hashes -o requirements/runtime.txt
+	echo systemd-python | $(LOCK) - --generate-hashes -o requirements/journal.txt
+	$(LOCK) --group dev -c requirements/runtime.txt -o requirements/dev.txt
+
+image: ## Build the container image; name it with IMAGE=
+	docker build -t $(IMAGE) .
+
+clean: ## Remove the virtual environment and the fetched programs
+	rm -rf .venv .testbed
+
+.venv/.testbed: pyproject.toml requirements/runtime.txt requirements/dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	  { echo "Python 3.11 or later is needed. Name it with: make PYTHON=python3.12"; exit 1; }
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh tests/testbed/system-packages.sh venv
+	@echo "Installing gpuwarden into .venv"
+	@$(PYTHON) -m venv .venv
+	@$(PIP) -r requirements/runtime.txt
+	@$(PIP) -c requirements/dev.txt py-rattler
+	@$(PIP) --no-deps --editable .
+	@touch $@
+
+.venv/.dev: .venv/.testbed requirements/journal.txt
+	PYTHON=$(BIN)/python sh tests/testbed/system-packages.sh
+	$(PIP) -r requirements/journal.txt
+	$(PIP) -r requirements/dev.txt
+	@touch $@

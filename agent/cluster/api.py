@@ -1,0 +1,178 @@
+"""The official client, used with plain JSON: its generated models would add 23 MiB."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import urllib3
+from kubernetes.client import ApiClient, Configuration
+from kubernetes.client.exceptions import ApiException
+from kubernetes.config import load_incluster_config, load_kube_config
+
+from agent.errors import UserError
+from agent.report.metrics import Metrics
+from detectors.text import printable
+
+Json = dict[str, Any]
+
+JSON_PATCH = "application/json-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
+
+_CONNECT_SECONDS = 3.0
+_ANSWER_SECONDS = 10.0
+
+
+class ApiError(Exception):
+    """`status` is the HTTP status, or 0 when there was no answer."""
+
+    def __init__(self, status: int, message: str, retry_after: float = 0.0) -> None:
+        super().__init__(printable(message))
+        self.status = status
+        self.retry_after = retry_after
+
+
+class Api:
+    """One connection, for one thread. Every request has a timeout, and none retries unseen."""
+
+    def __init__(self, kubeconfig: Path | None, metrics: Metrics) -> None:
+        self._kubeconfig = kubeconfig
+        self._metrics = metrics
+        self._client = _connect(kubeconfig)
+        self.host = str(self._client.configuration.host)
+
+    def call(
+        self,
+        operation: str,
+        method: str,
+        path: str,
+        body: object = None,
+        content_type: str = "application/json",
+        query: Mapping[str, str] | None = None,
+    ) -> Json:
+        with self._counted(operation):
+            response = self._open(method, path, query, body, content_type, _ANSWER_SECONDS)
+            answer = json.loads(response.data)
+            if not isinstance(answer, dict):
+                raise ValueError("the answer is not a JSON object")
+            return answer
+
+    def watch(
+        self, operation: str, path: str, query: Mapping[str, str], seconds: int
+    ) -> Iterator[Json]:
+        """Ends when the server closes the watch, which it is asked to do after `seconds`."""
+        query = {**query, "watch": "true", "timeoutSeconds": str(seconds)}
+        with self._counted(operation):
+            response = self._open("GET", path, query, None, "", seconds + _ANSWER_SECONDS)
+            try:
+                for line in response:
+                    change = json.loads(line)
+                    if change["type"] == "ERROR":
+                        status = change["object"]
+                        raise ApiError(status.get("code", 0), status.get("message", ""))
+                    yield change
+            finally:
+                response.close()
+                response.release_conn()
+
+    @contextmanager
+    def _counted(self, operation: str) -> Iterator[None]:
+        try:
+            try:
+                yield
+            except (urllib3.exceptions.HTTPError, ApiException, OSError, ValueError) as error:
+                raise ApiError(0, _root_cause(error)) from None
+        except ApiError as error:
+            self._metrics.api_errors.labels(operation, error.status).inc()
+            raise
+        finally:
+            self._metrics.api_requests.labels(operation).inc()
+
+    def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        body: object,
+        content_type: str,
+        seconds: float,
+    ) -> urllib3.HTTPResponse:
+        def send() -> urllib3.HTTPResponse:
+            headers = {"Accept": "application/json"}
+            if body is not None:
+                headers["Content-Type"] = content_type
+            try:
+                _, url, headers, _, _ = self._client.param_serialize(
+                    method,
+                    path,
+                    query_params=list((query or {}).items()),
+                    header_params=headers,
+                    auth_settings=["BearerToken"],
+                )
+            except Exception as error:  # A token file or an exec plugin can fail in any way.
+                raise ApiError(0, f"the credentials cannot be refreshed: {error}") from None
+            timeouts = (_CONNECT_SECONDS, seconds)
+            answer = self._client.call_api(method, url, headers, body, _request_timeout=timeouts)
+            response: urllib3.HTTPResponse = answer.response
+            return response
+
+        response = send()
+        if response.status == 401 and self._reload_credentials():
+            response.drain_conn()
+            response = send()
+        if response.status >= 300:
+            raise _refusal(response)
+        return response
+
+    def _reload_credentials(self) -> bool:
+        """The token may have been rotated since it was read."""
+        try:
+            self._client = _connect(self._kubeconfig)
+        except UserError:
+            return False
+        return True
+
+
+def _connect(kubeconfig: Path | None) -> ApiClient:
+    configuration = Configuration()
+    file = str(kubeconfig or "")
+    in_cluster = not file and "KUBERNETES_SERVICE_HOST" in os.environ
+    if not (file or in_cluster or (file := os.environ.get("KUBECONFIG", ""))):
+        raise UserError("No cluster to talk to. Run in a pod, or give --kubeconfig or $KUBECONFIG.")
+    try:
+        if in_cluster:
+            load_incluster_config(configuration)  # type: ignore[no-untyped-call]
+        else:
+            load_kube_config(file, client_configuration=configuration, persist_config=False)  # type: ignore[no-untyped-call]
+    except Exception as error:  # The loaders let through whatever a malformed file causes.
+        if in_cluster:
+            cure = "Set automountServiceAccountToken: true on the pod"
+            raise UserError(f"Cannot use the pod's service account: {error} {cure}.") from None
+        cause = " ".join(str(error).split()) if Path(file).exists() else "there is no such file"
+        cure = "Give a file that kubectl accepts"
+        raise UserError(f"Cannot use kubeconfig {file}: {cause.rstrip('.')}. {cure}.") from None
+    # urllib3 would otherwise sleep on Retry-After inside the call.
+    configuration.retries = False
+    # TCP keep-alives end a watch whose peer has vanished.
+    configuration.keep_alive = True
+    client = ApiClient(configuration)
+    client.user_agent = "gpuwarden"
+    return client
+
+
+def _refusal(response: urllib3.HTTPResponse) -> ApiError:
+    try:
+        message = str(json.loads(response.data)["message"])
+    except (ValueError, LookupError, TypeError):
+        message = response.reason or "no reason given"
+    wait = response.headers.get("Retry-After", "")
+    return ApiError(response.status, message, min(float(wait), 30.0) if wait.isdecimal() else 0.0)
+
+
+def _root_cause(error: BaseException) -> str:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return getattr(error, "strerror", None) or " ".join(str(error).split()) or type(error).__name__

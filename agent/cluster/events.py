@@ -1,0 +1,60 @@
+"""Kubernetes Events, named after what they announce so that a retry cannot make a second."""
+
+import hashlib
+import time
+from dataclasses import dataclass
+
+from agent.cluster.api import MERGE_PATCH, Api, ApiError, Json
+from agent.state.announcements import Announcement
+from agent.times import rfc3339
+from detectors.text import printable
+
+_LONGEST_MESSAGE = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class EventSender:
+    api: Api
+    node_name: str
+
+    def send(
+        self, kind: str, subject: Json, news: Announcement, count: int = 1, update: bool = False
+    ) -> None:
+        """Creates the Event. With `update` it first tries to bring an existing one up to date."""
+        metadata = subject["metadata"]
+        digest = hashlib.sha256(f"{metadata['uid']} {news.key}".encode()).hexdigest()[:16]
+        name = f"{metadata['name'][:230].rstrip('.-')}.{digest}"
+        # `kubectl describe` looks for the uid, and for a Node's Events in the default namespace.
+        events = f"/api/v1/namespaces/{metadata.get('namespace', 'default')}/events"
+        reference = {key: metadata[key] for key in ("name", "namespace", "uid") if key in metadata}
+        latest = {
+            "message": printable(news.message, _LONGEST_MESSAGE),
+            "count": min(count, 2**31 - 1),
+            "lastTimestamp": rfc3339(time.time()),
+        }
+        if update and self._done("patch_event", "PATCH", f"{events}/{name}", latest, 404):
+            return
+        event = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": name},
+            "involvedObject": {"apiVersion": "v1", "kind": kind, **reference},
+            "type": "Warning" if news.warning else "Normal",
+            "reason": news.reason,
+            "source": {"component": "gpuwarden", "host": self.node_name},
+            "reportingComponent": "gpuwarden",
+            "reportingInstance": self.node_name[:128],
+            "firstTimestamp": rfc3339(news.at),
+            **latest,
+        }
+        self._done("create_event", "POST", events, event, 409)
+
+    def _done(self, operation: str, method: str, path: str, body: Json, harmless: int) -> bool:
+        content_type = MERGE_PATCH if method == "PATCH" else "application/json"
+        try:
+            self.api.call(operation, method, path, body, content_type)
+        except ApiError as error:
+            if error.status != harmless:
+                raise
+            return False
+        return True

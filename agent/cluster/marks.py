@@ -1,0 +1,107 @@
+"""The label, the taint and the annotations: what they say, and the patch that corrects them.
+
+The patch is a JSON patch that tests only what it relies on. Unlike a resourceVersion guard, it is
+not refused because the kubelet or another controller has just written something else.
+"""
+
+from functools import lru_cache
+
+from agent.cluster.api import Json
+from agent.state import codec
+from agent.state.model import State
+from agent.state.transitions import Steering
+from agent.times import rfc3339
+from detectors.text import printable
+
+MAINTENANCE = "gpuwarden/maintenance"
+CLEAR = "gpuwarden/clear"
+SUMMARY = "gpuwarden/state"
+_EFFECT = "NoSchedule"
+
+
+def steering_of(node: Json, key: str) -> Steering:
+    annotations = node["metadata"].get("annotations", {})
+    why = annotations.get(MAINTENANCE)
+    summary = _summary(annotations.get(SUMMARY, ""))
+    return Steering(
+        maintenance=None if why is None else printable(why, 200),
+        clear=CLEAR in annotations,
+        tainted=is_tainted(node, key),
+        summary=summary if summary and summary.node == node["metadata"]["name"] else None,
+    )
+
+
+@lru_cache(maxsize=1)
+def _summary(text: str) -> State | None:
+    try:
+        return codec.decode(text)
+    except codec.UnreadableState:
+        return None
+
+
+def is_tainted(node: Json, key: str) -> bool:
+    return any(_is_taint(taint, key) for taint in node["spec"].get("taints", ()))
+
+
+def marks_patch(node: Json, state: State, summary: State | None) -> list[Json]:
+    """Empty if the Node is right. All in one request, so a clear and its effect are atomic."""
+    key = state.marks.key
+    renamed_from = summary.marks.key if summary and summary.marks.key != key else None
+    labels: dict[str, str | None] = {key: "true" if state.isolation else None}
+    if renamed_from:
+        labels[renamed_from] = None
+    annotations: dict[str, str | None] = {CLEAR: None}
+    if not summary or (summary.origin, summary.revision) != (state.origin, state.revision):
+        annotations[SUMMARY] = codec.encode_summary(state)
+    operations = [
+        *_map_patch(node, "labels", labels),
+        *_map_patch(node, "annotations", annotations),
+        *_taints_patch(node, state, renamed_from),
+    ]
+    return operations and [_test("/metadata/uid", node["metadata"]["uid"]), *operations]
+
+
+def _map_patch(node: Json, name: str, wanted: dict[str, str | None]) -> list[Json]:
+    path = f"/metadata/{name}"
+    if not (present := node["metadata"].get(name)):
+        added = {key: value for key, value in wanted.items() if value is not None}
+        return [_test(path, None), _add(path, added)] if added else []
+    operations = []
+    for key, value in wanted.items():
+        pointer = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
+        if value is None and key in present:
+            operations.append({"op": "remove", "path": pointer})
+        elif value is not None and present.get(key) != value:
+            operations.append(_add(pointer, value))
+    return operations
+
+
+def _taints_patch(node: Json, state: State, renamed_from: str | None) -> list[Json]:
+    key, taints = state.marks.key, node["spec"].get("taints", [])
+    unwanted = [name for name in (renamed_from, None if state.isolation else key) if name]
+    operations: list[Json] = []
+    for index, taint in reversed(list(enumerate(taints))):
+        if any(_is_taint(taint, name) for name in unwanted):
+            path = f"/spec/taints/{index}"
+            operations += [_test(path, taint), {"op": "remove", "path": path}]
+    if state.isolation and not is_tainted(node, key):
+        since = rfc3339(state.isolation.since)
+        taint = {"key": key, "value": "true", "effect": _EFFECT, "timeAdded": since}
+        if taints:
+            operations.append(_add("/spec/taints/-", taint))
+        else:
+            operations += [_test("/spec/taints", None), _add("/spec/taints", [taint])]
+    return operations
+
+
+def _is_taint(taint: Json, key: str) -> bool:
+    """The same key with another effect is somebody else's."""
+    return bool(taint["key"] == key and taint["effect"] == _EFFECT)
+
+
+def _test(path: str, value: object) -> Json:
+    return {"op": "test", "path": path, "value": value}
+
+
+def _add(path: str, value: object) -> Json:
+    return {"op": "add", "path": path, "value": value}

@@ -1,0 +1,79 @@
+"""Keeps the latest copy of this agent's own Node, so that a write needs no read before it."""
+
+import random
+import threading
+import time
+from collections.abc import Callable
+
+from agent.cluster.api import Api, ApiError, Json
+from agent.cluster.trouble import Trouble
+
+_NODES = "/api/v1/nodes"
+_WATCH_SECONDS = (300, 600)
+_EXPIRED = 410
+
+
+class NodeCopy:
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self._lock = threading.Lock()
+        self._on_change = on_change
+        self.node: Json | None = None
+
+    def replace(self, node: Json | None) -> None:
+        """For a fresh read, which is right even if a restored etcd has gone back in time."""
+        with self._lock:
+            self.node = node
+        self._on_change()
+
+    def offer(self, node: Json) -> None:
+        """For the watch and the answers to our writes, which race each other."""
+        with self._lock:
+            if self.node and _is_no_newer(node, self.node):
+                return
+            self.node = node
+        self._on_change()
+
+
+def _is_no_newer(node: Json, other: Json) -> bool:
+    ours, theirs = (n["metadata"]["resourceVersion"] for n in (node, other))
+    return bool(ours.isdecimal() and theirs.isdecimal() and int(ours) <= int(theirs))
+
+
+class NodeWatch:
+    def __init__(self, api: Api, node_name: str, copy: NodeCopy) -> None:
+        self._api = api
+        self._selector = {"fieldSelector": f"metadata.name={node_name}"}
+        self._copy = copy
+        self.trouble = Trouble("watch the Node", api.host, longest_delay=5.0)
+
+    def run(self) -> None:
+        while True:
+            try:
+                self._follow(self._list())
+            except ApiError as error:
+                expired = error.status == _EXPIRED
+                time.sleep(random.uniform(0.1, 1.0) if expired else self.trouble.failed(error))
+
+    def _list(self) -> str:
+        listing = self._api.call("list_node", "GET", _NODES, query=self._selector)
+        if "items" not in listing:
+            raise ApiError(0, "the answer is not a list of Nodes")
+        self._copy.replace(next(iter(listing["items"]), None))
+        if not self.trouble.refused:
+            self.trouble.over()
+        return str(listing["metadata"]["resourceVersion"])
+
+    def _follow(self, version: str) -> None:
+        while True:
+            began = time.monotonic()
+            query = {**self._selector, "resourceVersion": version, "allowWatchBookmarks": "true"}
+            seconds = random.randint(*_WATCH_SECONDS)
+            for change in self._api.watch("watch_node", _NODES, query, seconds):
+                self.trouble.over()
+                version = change["object"]["metadata"]["resourceVersion"]
+                if change["type"] == "DELETED":
+                    self._copy.replace(None)
+                elif change["type"] != "BOOKMARK":
+                    self._copy.offer(change["object"])
+            # A server that closes every watch at once must not make this spin.
+            time.sleep(max(0.0, began + 1.0 - time.monotonic()))

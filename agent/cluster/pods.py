@@ -1,0 +1,33 @@
+"""The pods on this node that a drain would evict."""
+
+from agent.cluster.api import MERGE_PATCH, Api, Json
+
+EVICT_AT = "gpuwarden/evict-at"
+
+
+def pods_on(api: Api, node_name: str) -> list[Json]:
+    # Version 0 is served from the API server's cache, which is indexed by node. Older servers
+    # would otherwise read every pod of the cluster from etcd.
+    query = {"fieldSelector": f"spec.nodeName={node_name}", "resourceVersion": "0"}
+    return list(api.call("list_pods", "GET", "/api/v1/pods", query=query)["items"])
+
+
+def would_be_evicted(pod: Json) -> bool:
+    metadata = pod["metadata"]
+    owners = metadata.get("ownerReferences", ())
+    return not (
+        pod["status"].get("phase") in ("Succeeded", "Failed")
+        or "deletionTimestamp" in metadata
+        or "kubernetes.io/config.mirror" in metadata.get("annotations", {})
+        or any(owner["kind"] == "DaemonSet" and owner.get("controller") for owner in owners)
+    )
+
+
+def set_evict_at(api: Api, pod: Json, when: str | None) -> None:
+    metadata = pod["metadata"]
+    if metadata.get("annotations", {}).get(EVICT_AT) == when:
+        return
+    path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}"
+    # The uid keeps the mark off a namesake on another node, as a StatefulSet would make.
+    body = {"metadata": {"uid": metadata["uid"], "annotations": {EVICT_AT: when}}}
+    api.call("patch_pod", "PATCH", path, body, MERGE_PATCH)

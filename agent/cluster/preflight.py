@@ -1,0 +1,60 @@
+"""Stops a start that cannot work, so that it fails now and not when a GPU does."""
+
+import logging
+
+from agent.cluster.api import Api, ApiError, Json
+from agent.cluster.trouble import RBAC_CURE, explain, unknown_node
+from agent.config.schema import Config, Mode
+from agent.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+
+
+def check_cluster(api: Api, node_name: str, config: Config) -> Json | None:
+    """Returns the Node, or None if the API server is away: that is no reason to stop reading."""
+    try:
+        node = api.call("get_node", "GET", f"/api/v1/nodes/{node_name}")
+    except ApiError as error:
+        if error.status == 404:
+            raise UserError(unknown_node(node_name, api.host)) from None
+        if error.status in (401, 403):
+            raise UserError(explain(error, f"read Node {node_name}", api.host)) from None
+        return None
+    # Asking is a POST, and mode observe promises to send none.
+    if config.mode is not Mode.OBSERVE:
+        _check_rights(api, node_name, config)
+    return node
+
+
+def _check_rights(api: Api, node_name: str, config: Config) -> None:
+    def denied(*rights: str, name: str = "") -> str:
+        return ", ".join(right for right in rights if not _may(api, right, name))
+
+    if lacking := denied(
+        "list nodes", "watch nodes", "patch nodes", "patch nodes/status", name=node_name
+    ):
+        raise UserError(f"These credentials are forbidden to: {lacking}. {RBAC_CURE}")
+    optional = ["patch pods"] if config.drain.annotate_pods else []
+    if lacking := denied("create events", "patch events", "list pods", *optional):
+        log.warning(
+            "These credentials are forbidden to: %s. The node will be isolated, but Events or "
+            "notices to pods will be missing. Add the rights to the ClusterRole.",
+            lacking,
+        )
+
+
+def _may(api: Api, right: str, name: str) -> bool:
+    verb, _, target = right.partition(" ")
+    resource, _, subresource = target.partition("/")
+    attributes = {"verb": verb, "resource": resource, "subresource": subresource, "name": name}
+    review = {
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SelfSubjectAccessReview",
+        "spec": {"resourceAttributes": attributes},
+    }
+    try:
+        return bool(api.call("review_access", "POST", _REVIEWS, review)["status"]["allowed"])
+    except ApiError:
+        return True  # Not known. The request itself will tell.

@@ -1,0 +1,57 @@
+"""API failures in words that name the cure, said once however often a request is retried."""
+
+import logging
+
+from agent.cluster.api import ApiError
+from detectors.backoff import Backoff
+
+log = logging.getLogger(__name__)
+
+RBAC_CURE = "Apply manifests/rbac.yaml, and run the agent as that ServiceAccount."
+
+
+def unknown_node(node: str, host: str) -> str:
+    return (
+        f"There is no Node named '{node}' at {host}. "
+        "Set --node-name or $NODE_NAME to a name that 'kubectl get nodes' lists."
+    )
+
+
+def explain(error: ApiError, doing: str, host: str) -> str:
+    cause = str(error).rstrip(".")
+    if error.status == 0:
+        return f"Cannot {doing}: no answer from the API server at {host} ({cause})."
+    if error.status == 401:
+        return f"Cannot {doing}: {host} rejects the credentials. Renew the token or kubeconfig."
+    if error.status == 403:
+        return f"Cannot {doing}: {cause}. {RBAC_CURE}"
+    return f"Cannot {doing}: the API server answered {error.status}: {cause}."
+
+
+class Trouble:
+    """One task's run of failures."""
+
+    def __init__(self, doing: str, host: str, longest_delay: float) -> None:
+        self._doing = doing
+        self._host = host
+        self._backoff = Backoff(0.05, longest_delay)
+        self._reported: set[int] = set()
+        self.problem: str | None = None
+        # The server answers, and says no: waiting will not help.
+        self.refused = False
+
+    def failed(self, error: ApiError) -> float:
+        """Returns how long to wait before trying again."""
+        self.problem = explain(error, self._doing, self._host)
+        self.refused = error.status in (401, 403, 404)
+        if error.status not in self._reported:
+            self._reported.add(error.status)
+            log.warning("%s Retrying.", self.problem)
+        return max(self._backoff.next(), error.retry_after)
+
+    def over(self) -> None:
+        if self.problem:
+            log.info("Able to %s again.", self._doing)
+        self.problem, self.refused = None, False
+        self._reported.clear()
+        self._backoff.reset()

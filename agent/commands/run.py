@@ -1,0 +1,143 @@
+"""`gpuwarden run`: wires the agent together and keeps its state on disk."""
+
+import logging
+import re
+import signal
+import sys
+import threading
+import time
+from argparse import Namespace
+from importlib.metadata import version
+
+from agent.cluster import marks
+from agent.cluster.announcer import Announcer
+from agent.cluster.api import Api
+from agent.cluster.node_watch import NodeCopy, NodeWatch
+from agent.cluster.node_writer import NodeWriter
+from agent.cluster.preflight import check_cluster
+from agent.commands.kernel_log import follow_kernel_log, read_boot_id
+from agent.config.load import reserved_keys_in_use
+from agent.config.schema import Config, Mode
+from agent.config.values import DNS_NAME
+from agent.errors import UserError
+from agent.report.logs import logging_to
+from agent.report.metrics import Metrics
+from agent.report.server import Routes, Server
+from agent.report.status import status_json
+from agent.state.model import State
+from agent.state.store import Store
+from agent.tasks import Tasks
+from agent.warden import Warden
+
+log = logging.getLogger(__name__)
+
+# By default a busy reader keeps the interpreter for 5 ms each time the writer needs it.
+_SWITCH_SECONDS = 0.0005
+# Saving waits until the taint is out, and in a storm rests between writes. Progress past lines
+# that meant nothing is saved rarely: reading them again is harmless.
+_SAVE_AFTER_SECONDS = 0.05
+_SAVE_REST_SECONDS = 0.5
+_SAVE_POSITION_SECONDS = 30.0
+
+
+def main(options: Namespace, config: Config) -> int:
+    if not re.fullmatch(DNS_NAME, options.node_name):
+        raise UserError(
+            f"'{options.node_name}' cannot be a Node's name. "
+            "Set --node-name or $NODE_NAME to a name that 'kubectl get nodes' lists."
+        )
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    metrics = Metrics(config.mode)
+    journal_root = options.host_root if config.log.journal else None
+    with logging_to(journal_root, on_drop=metrics.dropped.labels("log").inc):
+        agent = _Agent(options, config, metrics)
+        agent.start()
+        stop.wait()
+        agent.save()
+        log.info("Stopped. The Node keeps its marks.")
+    return 0
+
+
+class _Agent:
+    def __init__(self, options: Namespace, config: Config, metrics: Metrics) -> None:
+        """Raises UserError for whatever should stop the start, before any thread acts."""
+        self._options, self._config, self._metrics = options, config, metrics
+        name = options.node_name
+        boot_id = read_boot_id(options.host_root)
+        self._server = Server(options.listen)
+        writer_api, watch_api, events_api = (Api(options.kubeconfig, metrics) for _ in range(3))
+        node = check_cluster(writer_api, name, config)
+        self._store = Store(options.state_dir, config.mode)
+        self._store.claim()
+        self._save_lock = threading.Lock()
+        self._saved: State | None = self._store.load(name)
+
+        port = self._server.server_address[1]
+        about = version("gpuwarden"), name, config.mode, port
+        log.info("gpuwarden %s on node %s, in mode %s, serving on port %d.", *about)
+        if reserved := reserved_keys_in_use(config):
+            log.warning(
+                "These config keys have no effect in this version: %s.", ", ".join(reserved)
+            )
+
+        self._warden = warden = Warden(name, boot_id, self._saved, config, metrics)
+        copy = NodeCopy(on_change=warden.node_due.set)
+        if node:
+            # Before the log is read: the summary may say where to resume, and a waiting `clear`
+            # must not wipe out a fault that came back while the agent was down.
+            copy.replace(node)
+            warden.steer(marks.steering_of(node, config.node.anomaly_key))
+        self._watch = NodeWatch(watch_api, name, copy)
+        self._writer = NodeWriter(writer_api, copy, warden, config, metrics)
+        self._announcer = Announcer(events_api, copy, warden, config)
+        self._tasks = Tasks()
+
+    def start(self) -> None:
+        routes = Routes(self._metrics.registry, self._tasks.problem, self._unready, self._status)
+        self._tasks.start("kernel log reader", self._read)
+        self._tasks.start("Node writer", self._writer.run)
+        self._tasks.start("Node watch", self._watch.run)
+        if self._config.mode is not Mode.OBSERVE:
+            self._tasks.start("Event sender", self._announcer.run)
+        self._tasks.start("state saver", self._keep_saving)
+        self._tasks.start("HTTP server", lambda: self._server.serve(routes))
+
+    def save(self) -> None:
+        with self._save_lock:
+            if (state := self._warden.state) is self._saved:
+                return
+            if self._store.save(state):
+                self._saved = state
+            else:
+                self._metrics.save_errors.inc()
+
+    def _read(self) -> None:
+        options, start = self._options, self._warden.state.position
+        for update in follow_kernel_log(options.kmsg, options.host_root, self._config, start):
+            self._warden.take(update)
+
+    def _keep_saving(self) -> None:
+        while True:
+            self._warden.save_due.wait(_SAVE_POSITION_SECONDS)
+            time.sleep(_SAVE_AFTER_SECONDS)
+            self._warden.save_due.clear()
+            self.save()
+            time.sleep(_SAVE_REST_SECONDS)
+
+    def _unready(self) -> str | None:
+        if problem := self._tasks.problem() or self._warden.blindness:
+            return problem
+        # An outage is the cluster's trouble; a refusal is this pod's.
+        for trouble in (self._writer.trouble, self._watch.trouble):
+            if trouble.refused:
+                return trouble.problem
+        if not (self._writer.has_synced and self._warden.caught_up.is_set()):
+            return self._writer.trouble.problem or "Starting."
+        return None
+
+    def _status(self) -> object:
+        problem = self._writer.trouble.problem or self._watch.trouble.problem
+        return status_json(self._warden.state, self._config.mode, self._warden.source, problem)

@@ -1,0 +1,72 @@
+"""What a scan has found so far, in memory that does not grow with the log."""
+
+from dataclasses import dataclass, field
+
+from agent.policy.ledger import Ledger, record
+from agent.policy.rules import Policy
+from agent.policy.terms import Ruling, Tier
+from detectors.kernel.saved import Located
+
+_MAX_ROWS = 200
+_MAX_PROCESSES = 4
+_MAX_REMEMBERED = 4096
+
+
+@dataclass(slots=True)
+class Row:
+    """One code on one device."""
+
+    ruling: Ruling
+    first: Located
+    file: str | None
+    count: int = 0
+    processes: list[str] = field(default_factory=list)
+
+
+class Tally:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._recent: dict[tuple[float, str], tuple[str | None, str | None, Ruling]] = {}
+        self._strongest_mild: Tier | None = None
+        self.ledger = Ledger()
+        self.rows: dict[tuple[str | None, str, str, Tier], Row] = {}
+        self.unlisted = 0
+        self.boots_before_last_fault = 0
+        self.lines = self.boots = self.quoted = 0
+        self.errors: list[str] = []
+
+    @property
+    def tier(self) -> Tier | None:
+        return Tier.ISOLATE if self.ledger.faults else self._strongest_mild
+
+    def add(self, located: Located, file: str | None) -> Ruling:
+        # A bug report holds one record several times over: from dmesg, syslog and the journal.
+        record_key = located.uptime or 0.0, located.sighting.finding.text
+        earlier = self._recent.get(record_key)
+        if earlier and earlier[:2] != (file, located.date):
+            return earlier[2]
+        self.ledger, ruling = record(self.ledger, self._policy, located.sighting)
+        if located.uptime and len(self._recent) < _MAX_REMEMBERED:
+            self._recent[record_key] = file, located.date, ruling
+        if ruling.tier is Tier.ISOLATE:
+            self.boots_before_last_fault = located.boots
+        if self._strongest_mild is not Tier.RESTART:
+            self._strongest_mild = Tier.RESTART if ruling.tier is Tier.RESTART else Tier.IGNORE
+        self._list(located, ruling, file)
+        return ruling
+
+    def _list(self, located: Located, ruling: Ruling, file: str | None) -> None:
+        finding = located.sighting.finding
+        key = finding.pci, ruling.name, ruling.meaning, ruling.tier
+        if key not in self.rows:
+            # Mild rows stop earlier, so that they cannot crowd out a fatal one.
+            if len(self.rows) >= _MAX_ROWS * (2 if ruling.tier is Tier.ISOLATE else 1):
+                self.unlisted += located.sighting.lines
+                return
+            self.rows[key] = Row(ruling, located, file)
+        row = self.rows[key]
+        row.count += located.sighting.lines
+        if finding.pid is not None and len(row.processes) < _MAX_PROCESSES:
+            process = f"{finding.process or 'pid'} ({finding.pid})"
+            if process not in row.processes:
+                row.processes.append(process)

@@ -1,0 +1,88 @@
+"""A flag beats the environment, which beats the file, which beats the default."""
+
+import difflib
+import typing
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from agent.config.document import Document, KeyPath, dotted, read_document
+from agent.config.schema import Config, Section
+from agent.errors import UserError
+from detectors.text import printable
+
+
+def keys(
+    section: type[Section] = Config, under: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], FieldInfo]]:
+    for name, field in section.model_fields.items():
+        path = (*under, field.alias or name)
+        if isinstance(field.default, Section):
+            yield from keys(type(field.default), path)
+        else:
+            yield path, field
+
+
+def variable_name(path: tuple[str, ...]) -> str:
+    return "_".join(("gpuwarden", *path)).upper().replace("-", "_")
+
+
+def load_config(file: Path | None, environ: Mapping[str, str], mode: str | None = None) -> Config:
+    document = read_document(file) if file else Document()
+    # Other GPUWARDEN_* variables are left alone: Kubernetes sets some for a Service of that name.
+    for path, field in keys():
+        is_collection = typing.get_origin(field.annotation) in (dict, tuple)
+        if not is_collection and (value := environ.get(variable_name(path))):
+            document.set(path, value, variable_name(path))
+    if mode is not None:
+        document.set(("mode",), mode, "--mode")
+    try:
+        return Config.model_validate(document.values)
+    except ValidationError as error:
+        # A misspelt key also shows up as a missing one; the misspelling is the better clue.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise UserError(_explain(first, document)) from None
+
+
+def reserved_keys_in_use(config: Config) -> list[str]:
+    given = config.model_dump(by_alias=True, exclude_none=True)
+    return [
+        dotted(path)
+        for path, field in keys()
+        if field.description is None and path[-1] in (given[path[0]] if path[1:] else given)
+    ]
+
+
+def _explain(problem: ErrorDetails, document: Document) -> str:
+    path = tuple(key for key in problem["loc"] if key != "[key]")
+    where, key, given = document.origin(path), printable(dotted(path), 100), problem["input"]
+    if problem["type"] == "extra_forbidden":
+        return f"{where}: unknown key {key}. {_suggestion(path)}"
+    if problem["type"] == "missing":
+        return f"{where}: {key} is missing. Add it."
+    advice = {
+        "model_type": "write keys under it, not a single value or a list",
+        "dict_type": "write codes under it, such as '43: {tier: restart}'",
+        "tuple_type": "write a list",
+        "int_parsing": "write a whole number",
+        "bool_parsing": "write true or false",
+    }.get(problem["type"], problem["msg"].removeprefix("Value error, ").replace("Input", "it"))
+    value = f" '{printable(given, 60)}'" if isinstance(given, str) else ""
+    return f"{where}: bad value{value} for {key}: {advice}."
+
+
+def _suggestion(path: KeyPath) -> str:
+    section: type[Section] = Config
+    for key in path[:-1]:
+        fields = {field.alias or name: field for name, field in section.model_fields.items()}
+        if key in fields:
+            annotation = fields[str(key)].annotation
+            candidates = (annotation, *typing.get_args(annotation))
+            section = next(c for c in candidates if isinstance(c, type(Section)))
+    names = [field.alias or name for name, field in section.model_fields.items()]
+    if close := difflib.get_close_matches(str(path[-1]), names, n=1):
+        return f"Did you mean {dotted((*path[:-1], close[0]))}?"
+    return f"The keys here are: {', '.join(names)}."

@@ -1,0 +1,78 @@
+"""The kinds of value that config keys take. Each error says what would have been right."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_AMOUNT = r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d)"
+_LONGEST = 365 * 86400
+_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+DNS_NAME = (
+    r"(?=[^/]{1,253}(?:/|$))[a-z0-9](?:[a-z0-9-]*[a-z0-9])?(?:\.[a-z0-9](?:[a-z0-9-]*[a-z0-9])?)*"
+)
+# Publishing our verdict under one of these would overwrite the kubelet's, or our own.
+_TAKEN_CONDITIONS = (
+    "Ready|MemoryPressure|DiskPressure|PIDPressure|NetworkUnavailable"
+    "|NodeAnomaly|FaultHealing|GPUMonitorBlind"
+)
+
+
+def _seconds(value: object) -> float:
+    text = str(value).strip()
+    if text != "0" and not re.fullmatch(f"(?:{_AMOUNT})+", text):
+        raise ValueError("write a duration with its unit, such as 30s, 5m or 1h30m")
+    seconds = sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text))
+    if seconds > _LONGEST:
+        raise ValueError("a duration can be at most 365d")
+    return seconds
+
+
+def _label_key(key: str) -> str:
+    if not re.fullmatch(f"(?:{DNS_NAME}/)?{_NAME}", key):
+        raise ValueError("write a Kubernetes label key, such as example.com/gpu-broken")
+    return key
+
+
+def _condition_type(value: object) -> str:
+    text = str(value)
+    if text.lower() in ("true", "yes", "on"):
+        return "GPUProblem"
+    if text.lower() in ("false", "no", "off", ""):
+        return ""
+    if not re.fullmatch(_NAME, text) or re.fullmatch(_TAKEN_CONDITIONS, text):
+        raise ValueError("write true, false, or a condition type that nothing else uses")
+    return text
+
+
+def _share(value: str) -> str:
+    if not re.fullmatch(r"\d{1,9}|(?:100|\d?\d)%", value):
+        raise ValueError("write a number of nodes or a percentage, such as 3 or 10%")
+    return value
+
+
+def _regex(value: object) -> re.Pattern[str]:
+    if not isinstance(value, str):
+        raise ValueError("write a regular expression, in single quotes")
+    try:
+        pattern = re.compile(value)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"it is not a valid regular expression ({error})") from None
+    if pattern.match(""):
+        raise ValueError("it would match every kernel message; require some text")
+    return pattern
+
+
+def _rule_name(name: str) -> str:
+    if not 0 < len(name) <= 100 or not name.isprintable():
+        raise ValueError("write one line of at most 100 characters")
+    return name
+
+
+Duration = Annotated[float, BeforeValidator(_seconds)]
+LabelKey = Annotated[str, AfterValidator(_label_key)]
+ConditionType = Annotated[str, BeforeValidator(_condition_type)]
+Share = Annotated[str, AfterValidator(_share)]
+Regex = Annotated[re.Pattern[str], BeforeValidator(_regex)]
+RuleName = Annotated[str, AfterValidator(_rule_name)]

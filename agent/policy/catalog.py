@@ -1,0 +1,127 @@
+"""The default tables in data/: what each Xid, SXid and NVLink 5 error means."""
+
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+from agent.policy.terms import Escalation, Reason, Repair, Ruling, Tier
+from detectors.finding import LinkRegisters
+
+DEFAULT_WINDOW = 3600.0
+
+# The number in an Xid 154: what the driver asks for. It is not a rank.
+RECOVERY_ACTIONS = {
+    1: (Repair.RESET, "the driver asks for a GPU reset"),
+    2: (Repair.REBOOT, "the driver asks for a reboot"),
+    3: (Repair.RESET, "the driver asks to stop peer-to-peer traffic"),
+    4: (Repair.RESET, "the driver asks for a drain and a GPU reset"),
+    5: (Repair.NONE, "the driver asks to recover the IMEX domain"),
+    6: (Repair.RESET, "the driver asks for a bus reset"),
+    7: (Repair.REBOOT, "the driver asks for a system reboot"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class XidRow:
+    ruling: Ruling
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class SxidRow:
+    meaning: str
+    # "always", "sometimes" or "never"
+    fatal: str
+
+
+@dataclass(frozen=True, slots=True)
+class LinkRule:
+    code: int
+    unit: str
+    # Bits 25-20 of the interrupt word.
+    detail: int
+    # Its lowest bits, before and from driver 575. Within one code no word fits both layouts, so
+    # the driver's version is not needed.
+    layouts: tuple[str, str]
+    tier: Tier
+    # Empty for any.
+    statuses: frozenset[int]
+
+    def fits(self, interrupt: int) -> bool:
+        in_a_layout = f"{interrupt:032b}".endswith(self.layouts)
+        return in_a_layout and (interrupt >> 20) & 0x3F == self.detail
+
+
+def _rows(table: str) -> Iterator[dict[str, str]]:
+    with files("agent.policy").joinpath("data", table).open(encoding="utf-8") as lines:
+        yield from csv.DictReader(lines)
+
+
+@cache
+def xids() -> dict[int, XidRow]:
+    table = {}
+    for row in _rows("xids.csv"):
+        processes = int(row["processes"] or 0)
+        ruling = Ruling(
+            f"Xid {row['code']}",
+            row["meaning"],
+            Tier(row["tier"]),
+            Repair(row["repair"] or Repair.RESET),
+            escalation=Escalation(Tier.ISOLATE, processes, DEFAULT_WINDOW, True)
+            if processes
+            else None,
+        )
+        table[int(row["code"])] = XidRow(ruling, row["source"])
+    return table
+
+
+@cache
+def sxids() -> dict[int, SxidRow]:
+    return {
+        int(code): SxidRow(f"NVSwitch {row['unit']}: {row['meaning']}", row["fatal"])
+        for row in _rows("sxids.csv")
+        for code in row["codes"].split()
+    }
+
+
+@cache
+def link_rules() -> tuple[LinkRule, ...]:
+    return tuple(
+        LinkRule(
+            int(row["code"]),
+            row["unit"],
+            int(row["detail"]),
+            (row["old_bits"], row["new_bits"]),
+            Tier(row["tier"]),
+            frozenset(int(status, 16) for status in row["statuses"].split()),
+        )
+        for row in _rows("nvlink5.csv")
+    )
+
+
+def xid_ruling(code: int) -> Ruling:
+    row = xids().get(code)
+    return row.ruling if row else Ruling(f"Xid {code}", "an unknown code", Tier.IGNORE)
+
+
+def sxid_ruling(code: int, printed_fatal: bool) -> Ruling:
+    row = sxids().get(code, SxidRow("NVSwitch error", "sometimes"))
+    tier = Tier.ISOLATE if printed_fatal or row.fatal == "always" else Tier.IGNORE
+    return Ruling(f"SXid {code}", row.meaning, tier, Repair.REBOOT, Reason.NODE_BROKEN)
+
+
+def link_tier(code: int, registers: LinkRegisters | None, printed_fatal: bool) -> Tier:
+    """The tier of an Xid 144-150. The printed word decides only what no rule does."""
+    by_word = Tier.ISOLATE if printed_fatal else Tier.IGNORE
+    if registers is None:
+        return by_word
+    rules = [r for r in link_rules() if r.code == code and r.fits(registers.interrupt)]
+    # Up to 148 the status is a set of flags, and several can be up at once; from 149, a number.
+    flags = [1 << bit for bit in range(32) if registers.status >> bit & 1] if code < 149 else []
+    tiers = [
+        next((rule.tier for rule in rules if status in rule.statuses or not rule.statuses), by_word)
+        for status in flags or [registers.status]
+    ]
+    return max(tiers, key=lambda tier: tier.rank)

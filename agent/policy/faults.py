@@ -1,0 +1,159 @@
+"""A fault is everything that is wrong with one device, however many lines it took to say so."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from agent.policy.terms import NEXT_STEP, Reason, Repair
+from detectors.finding import Kind, Position
+from detectors.kernel.messages import RECOVERY_XID
+
+# These bound the saved state and the Node annotation. The largest real machines have 16 GPUs and
+# 12 switches, and the longest cascade seen has five codes.
+MAX_FAULTS = 32
+_MAX_CAUSES = 6
+_MAX_RELATED = 6
+# A switch prints this for each link to a GPU that has died.
+_LINK_DOWN_SXID = 20034
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """A finding that isolates."""
+
+    kind: Kind
+    code: int | None
+    rule: str | None
+    name: str
+    meaning: str
+    repair: Repair
+    reason: Reason
+    from_userspace: bool = False
+    # For the driver's advice: the mild Xid that came just before it.
+    precursor: str | None = None
+    # Left out of comparisons, so that a repeat is no change.
+    last_seen: Position = field(default=Position(), compare=False)
+
+    @property
+    def key(self) -> tuple[Kind, int | str | None]:
+        return self.kind, self.rule or self.code
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.meaning})"
+
+    @property
+    def is_advice(self) -> bool:
+        return self.key == (Kind.XID, RECOVERY_XID)
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    # None for the node as a whole.
+    pci: str | None
+    since: float
+    causes: tuple[Cause, ...]
+    uuid: str | None = None
+    # Names of milder findings on the device while the fault stood.
+    related: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return f"{self.pci or 'node'}@{self.since:.6f}"
+
+    @property
+    def cause(self) -> Cause:
+        """The first, unless that is only the driver's advice about a later one."""
+        return next((cause for cause in self.causes if not cause.is_advice), self.causes[0])
+
+    @property
+    def repair(self) -> Repair:
+        return max((cause.repair for cause in self.causes), key=lambda repair: repair.rank)
+
+    @property
+    def device(self) -> str:
+        return device_name(self.cause.kind, self.pci, self.uuid)
+
+    @property
+    def headline(self) -> str:
+        cause = self.cause
+        return f"{cause.precursor}, then {cause.title}" if cause.precursor else cause.title
+
+    def describe(self) -> str:
+        cause = self.cause
+        others = ", ".join(other.title for other in self.causes if other.meaning != cause.meaning)
+        return (
+            f"{self.device}: {self.headline}"
+            + (f", with {others}" if others else "")
+            + (", written to the kernel log from user space" if cause.from_userspace else "")
+        )
+
+
+Faults = tuple[Fault, ...]
+
+
+def device_name(kind: Kind, pci: str | None, uuid: str | None) -> str:
+    if pci is None:
+        return "Node" if kind is Kind.SITE_RULE else "Unidentified device"
+    noun = "NVSwitch" if kind is Kind.SXID else "GPU"
+    return f"{noun} {pci}" + (f" ({uuid})" if uuid else "")
+
+
+def with_cause(
+    faults: Faults, pci: str | None, uuid: str | None, cause: Cause, at: float
+) -> Faults:
+    if len(faults) >= MAX_FAULTS and all(fault.pci != pci for fault in faults):
+        pci = uuid = None
+    if all(fault.pci != pci for fault in faults):
+        return (*faults, Fault(pci, at, (cause,), uuid))
+    return tuple(
+        replace(fault, causes=_joined(fault.causes, cause), uuid=uuid or fault.uuid)
+        if fault.pci == pci
+        else fault
+        for fault in faults
+    )
+
+
+def with_related(faults: Faults, pci: str | None, name: str) -> Faults:
+    return tuple(
+        replace(fault, related=(*fault.related, name))
+        if fault.pci == pci and name not in fault.related and len(fault.related) < _MAX_RELATED
+        else fault
+        for fault in faults
+    )
+
+
+def without(faults: Faults, unwanted: Callable[[Fault, Cause], bool]) -> Faults:
+    """Drops causes, and the faults that are left with none."""
+    kept = ((f, tuple(cause for cause in f.causes if not unwanted(f, cause))) for f in faults)
+    return tuple(replace(fault, causes=causes) for fault, causes in kept if causes)
+
+
+def leading(faults: Faults) -> Fault:
+    """The fault that gives the node its reason: a broken node outranks a broken card."""
+    of_node = [fault for fault in faults if fault.cause.reason is Reason.NODE_BROKEN]
+    of_cards = [fault for fault in faults if fault not in of_node]
+    link_down = Kind.SXID, _LINK_DOWN_SXID
+    in_own_right = [f for f in of_node if any(cause.key != link_down for cause in f.causes)]
+    return (in_own_right or of_cards or of_node)[0]
+
+
+def strongest_repair(faults: Faults) -> Repair:
+    return max((fault.repair for fault in faults), key=lambda repair: repair.rank)
+
+
+def describe(faults: Faults, most: int = 3) -> str:
+    first = leading(faults)
+    parts = [f.describe() for f in (first, *(f for f in faults if f is not first))][:most]
+    if len(faults) > most:
+        parts.append(f"Faults on other devices: {len(faults) - most}")
+    return f"{'. '.join(parts)}. Next step: {NEXT_STEP[strongest_repair(faults)]}."
+
+
+def _joined(causes: tuple[Cause, ...], new: Cause) -> tuple[Cause, ...]:
+    for index, old in enumerate(causes):
+        if old.key == new.key:
+            kept = new if new.repair.rank > old.repair.rank else old
+            return (*causes[:index], replace(kept, last_seen=new.last_seen), *causes[index + 1 :])
+    # A full list still takes whatever would change the repair, now or after a withdrawal.
+    adds_nothing = any(old.repair.rank >= new.repair.rank and not old.is_advice for old in causes)
+    return causes if len(causes) >= _MAX_CAUSES and adds_nothing else (*causes, new)

@@ -1,0 +1,85 @@
+"""The policy: the catalog, with a site's overrides and rules laid over it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from agent.policy import catalog
+from agent.policy.terms import Escalation, Reason, Repair, Ruling, Tier
+from detectors.finding import Finding, Kind
+from detectors.kernel.messages import NVLINK5_XIDS, RECOVERY_XID
+
+_LOST_GPU = Ruling("Lost GPU", "the GPU has fallen off the bus", Tier.ISOLATE, Repair.REBOOT)
+_INIT_FAILED = Ruling("RmInitAdapter failed", "the driver could not start the GPU", Tier.IGNORE)
+
+
+@dataclass(frozen=True, slots=True)
+class Override:
+    tier: Tier
+    repair: Repair | None = None
+    count: int = 1
+    window: float = catalog.DEFAULT_WINDOW
+    distinct_processes: bool = False
+
+    def applied_to(self, ruling: Ruling) -> Ruling:
+        repair = self.repair or ruling.repair
+        if self.count == 1:
+            return replace(ruling, tier=self.tier, repair=repair, escalation=None)
+        until_then = ruling.tier if ruling.tier.rank < self.tier.rank else Tier.IGNORE
+        escalation = Escalation(self.tier, self.count, self.window, self.distinct_processes)
+        return replace(ruling, tier=until_then, repair=repair, escalation=escalation)
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    # Keyed by Xid or SXid code, or by the site rule's name.
+    overrides: Mapping[tuple[Kind, int | str | None], Override] = field(default_factory=dict)
+
+    def rule(self, finding: Finding) -> Ruling:
+        """What a finding deserves by itself, before any count is reached."""
+        ruling = _by_default(finding)
+        override = self.overrides.get((finding.kind, finding.rule or finding.code))
+        if override is None or withdraws_advice(finding):
+            return ruling
+        return override.applied_to(ruling)
+
+    def disowns(self, kind: Kind, key: int | str | None) -> bool:
+        """Whether the site has since said that this must not isolate, or dropped the rule."""
+        override = self.overrides.get((kind, key))
+        return override.tier is not Tier.ISOLATE if override else kind is Kind.SITE_RULE
+
+
+def withdraws_advice(finding: Finding) -> bool:
+    return finding.recovery_action == 0
+
+
+def _by_default(finding: Finding) -> Ruling:
+    match finding.kind:
+        case Kind.XID:
+            return _xid(finding, finding.code or 0)
+        case Kind.SXID:
+            return catalog.sxid_ruling(finding.code or 0, finding.printed_fatal)
+        case Kind.FALLEN_OFF_BUS:
+            return _LOST_GPU
+        case Kind.INIT_FAILED:
+            return _INIT_FAILED
+        case Kind.SITE_RULE:
+            name = f"Site rule {finding.rule}"
+            meaning = "a kernel message matched it"
+            if finding.pci:
+                return Ruling(name, meaning, Tier.IGNORE)
+            return Ruling(name, meaning, Tier.IGNORE, Repair.REBOOT, Reason.NODE_BROKEN)
+
+
+def _xid(finding: Finding, code: int) -> Ruling:
+    ruling = catalog.xid_ruling(code)
+    if code in NVLINK5_XIDS:
+        tier = catalog.link_tier(code, finding.registers, finding.printed_fatal)
+        return replace(ruling, tier=tier)
+    if code != RECOVERY_XID or (action := finding.recovery_action) is None:
+        return ruling
+    if withdraws_advice(finding):
+        return replace(ruling, meaning="the driver no longer asks for a recovery")
+    unknown = Repair.REBOOT, f"the driver asks for an unknown recovery, {action:#x}"
+    repair, meaning = catalog.RECOVERY_ACTIONS.get(action, unknown)
+    reason = Reason.NODE_BROKEN if repair is Repair.NONE else Reason.GPU_CARD_BROKEN
+    return Ruling(ruling.name, meaning, Tier.ISOLATE, repair, reason)

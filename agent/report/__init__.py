@@ -1,0 +1,1 @@
+"""Seeing the agent: metrics, logs, the journal and the HTTP routes."""

@@ -1,0 +1,122 @@
+"""The Prometheus metrics. A scrape only reads memory."""
+
+from importlib.metadata import version
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+
+from agent.policy.terms import Reason, Ruling
+from agent.state.model import State
+from detectors.finding import Kind, Sighting
+from detectors.kernel.cursor import Progress
+
+# Sixteen GPUs with 32 different codes each. Past it, new series are counted under "other".
+MAX_SERIES = 512
+_LATENCY_BUCKETS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, 300.0)
+_SOURCES = ("kmsg", "journal")
+
+
+class Metrics:
+    def __init__(self, mode: str) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self._series: dict[tuple[object, ...], Counter] = {}
+
+        self._xids = self._counter("xid_errors", "Xid lines read.", "gpu", "code", "tier")
+        self._sxids = self._counter("sxid_errors", "SXid lines read.", "switch", "code", "tier")
+        self._others = self._counter(
+            "kernel_findings",
+            "Other kernel lines judged: a lost GPU, a failed start, a site rule.",
+            *("gpu", "name", "tier"),
+        )
+        self._isolated = self._gauge(
+            "node_isolated", "1 while the node is isolated, or in mode observe would be."
+        )
+        self._anomaly = self._gauge(
+            "node_anomaly", "1 for the reason that the node is isolated for.", "reason"
+        )
+        self._faults = self._gauge(
+            "fault_open", "1 for each open fault.", "device", "kind", "code", "repair"
+        )
+        self.node_synced = self._gauge(
+            "node_synced", "1 if the last attempt to bring the Node up to date succeeded."
+        )
+        self.isolation_latency = Histogram(
+            "gpuwarden_isolation_latency_seconds",
+            "From reading the line to the API server accepting the taint.",
+            buckets=_LATENCY_BUCKETS,
+            registry=self.registry,
+        )
+        self._source_up = self._gauge(
+            "source_up", "1 for the source that the kernel log is being read from.", "source"
+        )
+        self._blind = self._gauge("monitor_blind", "1 while the kernel log cannot be read at all.")
+        self._records = self._counter("kernel_records", "Kernel log records read.")
+        self._lost = self._counter(
+            "kernel_records_lost", "Records that the kernel overwrote before they were read."
+        )
+        self._recovered = self._counter(
+            "kernel_records_recovered", "Records missing from the ring and found in the journal."
+        )
+        self.api_requests = self._counter(
+            "api_requests", "Requests to the API server.", "operation"
+        )
+        self.api_errors = self._counter(
+            "api_errors", "Requests that failed; code 0 is no answer.", "operation", "code"
+        )
+        self.save_errors = self._counter("state_save_errors", "Failed writes of the state file.")
+        self.dropped = self._counter(
+            "reports_dropped", "Log entries and Events left out in a flood.", "channel"
+        )
+        info = self._gauge("build_info", "Always 1.", "version", "mode")
+        info.labels(version("gpuwarden"), mode).set(1)
+        self._shown_faults: set[tuple[str, ...]] = set()
+        self.show_source(None, blind=False)
+
+    def count(self, sighting: Sighting, ruling: Ruling) -> None:
+        finding = sighting.finding
+        counter = {Kind.XID: self._xids, Kind.SXID: self._sxids}.get(finding.kind, self._others)
+        what = str(finding.rule or finding.kind) if finding.code is None else str(finding.code)
+        labels = (finding.pci or "", what, str(ruling.tier))
+        if len(self._series) >= MAX_SERIES and (counter, labels) not in self._series:
+            labels = ("other", "other", str(ruling.tier))
+        if (series := self._series.get((counter, labels))) is None:
+            series = self._series[counter, labels] = counter.labels(*labels)
+        series.inc(sighting.lines)
+
+    def count_progress(self, progress: Progress) -> None:
+        self._records.inc(progress.records)
+        self._lost.inc(progress.lost)
+        self._recovered.inc(progress.recovered)
+
+    def show_source(self, name: str | None, blind: bool) -> None:
+        self._blind.set(blind)
+        for source in _SOURCES:
+            self._source_up.labels(source).set(source == name)
+
+    def show_state(self, state: State) -> None:
+        self._isolated.set(state.isolation is not None)
+        for reason in set(Reason) - {Reason.HEALTHY}:
+            self._anomaly.labels(reason).set(reason is state.reason)
+        standing: set[tuple[str, ...]] = {
+            (f.pci or "node", f.cause.kind, str(f.cause.key[1] or ""), f.repair)
+            for f in state.ledger.faults
+        }
+        for labels in standing:
+            self._faults.labels(*labels).set(1)
+        for labels in self._shown_faults - standing:
+            self._faults.remove(*labels)
+        self._shown_faults = standing
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"gpuwarden_{name}_total", meaning, labels, registry=self.registry)
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"gpuwarden_{name}", meaning, labels, registry=self.registry)

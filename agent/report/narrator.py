@@ -1,0 +1,110 @@
+"""Puts findings and changes of state into the log, at a rate that no flood can raise."""
+
+import logging
+import time
+
+from agent.config.schema import Mode
+from agent.pacing import Allowance
+from agent.policy.faults import Fault, device_name
+from agent.policy.terms import Ruling, Tier
+from agent.report.metrics import Metrics
+from agent.state import announcements
+from agent.state.model import State
+from detectors.finding import Finding, Kind
+from detectors.kernel.live import Source
+
+log = logging.getLogger(__name__)
+
+_LEVELS = {Tier.IGNORE: logging.INFO, Tier.RESTART: logging.WARNING, Tier.ISOLATE: logging.ERROR}
+# One fault prints a line for each channel or SM; the first says as much as all of them.
+_REPEAT_SECONDS = 10.0
+_MAX_REMEMBERED = 512
+
+
+def describe_finding(finding: Finding, ruling: Ruling) -> str:
+    text = f"{device_name(finding.kind, finding.pci, finding.uuid)}: {ruling.title}"
+    if finding.pid is not None:
+        text += f", pid {finding.pid}" + (f" ({finding.process})" if finding.process else "")
+    if finding.from_userspace:
+        text += ", written to the kernel log from user space"
+    return text
+
+
+class Narrator:
+    def __init__(self, node: str, mode: Mode, metrics: Metrics) -> None:
+        self._node = node
+        self._prefix = "Observing only, the Node is unchanged: " if mode is Mode.OBSERVE else ""
+        self._dropped = metrics.dropped.labels("log")
+        self._logged_at: dict[tuple[object, ...], float] = {}
+        # Separate, so that a flood of application errors cannot hide a fatal one.
+        self._allowances = {tier: Allowance(burst=200, interval=1.0) for tier in Tier}
+        self._changes = Allowance(burst=200, interval=1.0)
+        self._losses = Allowance(burst=1, interval=_REPEAT_SECONDS)
+
+    def finding(self, finding: Finding, ruling: Ruling) -> None:
+        now = time.monotonic()
+        key = finding.pci, finding.pid, ruling.name, ruling.meaning, ruling.tier
+        repeat = now - self._logged_at.get(key, float("-inf")) < _REPEAT_SECONDS
+        if repeat or not self._allowances[ruling.tier].take(now):
+            self._dropped.inc()
+            return
+        if len(self._logged_at) >= _MAX_REMEMBERED:
+            self._logged_at.clear()
+        self._logged_at[key] = now
+        self._log(
+            _LEVELS[ruling.tier],
+            f"{describe_finding(finding, ruling)}. Tier: {ruling.tier}.",
+            **_device_fields(finding.kind, finding.code, finding.pci, finding.uuid),
+            TIER=ruling.tier,
+            SITE_RULE=finding.rule,
+            GPU_PID=finding.pid,
+            GPU_PROCESS=finding.process,
+            KERNEL_MESSAGE=finding.text,
+        )
+
+    def change(self, before: State, after: State) -> None:
+        known = {announcement.key for announcement in announcements.for_node(before)}
+        for news in announcements.for_node(after):
+            if news.key in known:
+                continue
+            if not self._changes.take(time.monotonic()):
+                self._dropped.inc()
+                continue
+            self._log(
+                logging.WARNING if news.warning else logging.INFO,
+                f"{self._prefix}{news.reason}: {news.message}",
+                REASON=news.reason,
+                **(_fault_fields(news.fault) if news.fault else {}),
+            )
+
+    def source(self, source: Source) -> None:
+        if source.name is None:
+            self._log(logging.ERROR, f"Blind to GPU faults, retrying. {source.problem}")
+        elif source.problem:
+            self._log(logging.WARNING, f"Reading the journal instead. {source.problem}")
+        else:
+            self._log(logging.INFO, "Watching the kernel log.")
+
+    def lost(self, records: int) -> None:
+        if self._losses.take(time.monotonic()):
+            message = f"The kernel overwrote {records} records before they were read."
+            self._log(logging.WARNING, f"{message} A larger log_buf_len makes that rarer.")
+
+    def _log(self, level: int, message: str, **fields: object) -> None:
+        log.log(level, "%s", message, extra={"fields": {"NODE": self._node, **fields}})
+
+
+def _device_fields(
+    kind: Kind, code: int | None, pci: str | None, uuid: str | None
+) -> dict[str, object]:
+    return {
+        "KIND": kind,
+        "SXID" if kind is Kind.SXID else "XID": code,
+        "PCI": pci,
+        "GPU_UUID": uuid,
+    }
+
+
+def _fault_fields(fault: Fault) -> dict[str, object]:
+    fields = _device_fields(fault.cause.kind, fault.cause.code, fault.pci, fault.uuid)
+    return {**fields, "REPAIR": fault.repair}

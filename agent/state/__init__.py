@@ -1,0 +1,1 @@
+"""What the agent knows about its node, how that changes, and how it is saved."""

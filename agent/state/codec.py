@@ -1,0 +1,53 @@
+"""The state as JSON: whole for the file, and as a summary for the Node annotation."""
+
+import json
+from dataclasses import replace
+
+from pydantic import TypeAdapter
+
+from agent.policy.ledger import Ledger
+from agent.state.model import State
+from agent.times import rfc3339
+
+# Raise it, and migrate in `decode`, for any change other than a new field with a default.
+VERSION = 1
+
+_ADAPTER = TypeAdapter(State)
+
+
+class UnreadableState(Exception):
+    pass
+
+
+def encode(state: State) -> str:
+    fields = _ADAPTER.dump_python(state, mode="json")
+    return json.dumps({"version": VERSION, **fields}, separators=(",", ":"))
+
+
+def encode_summary(state: State) -> str:
+    ledger = Ledger(state.ledger.faults, state.ledger.history)
+    return encode(replace(state, ledger=ledger, told=frozenset()))
+
+
+def decode(text: str | bytes) -> State:
+    try:
+        fields = json.loads(text)
+        if (version := int(fields["version"])) != VERSION:
+            raise UnreadableState(f"it has format {version}, and this version reads {VERSION}")
+        state = _ADAPTER.validate_python(fields)
+        _check(state)
+    except (ValueError, LookupError, TypeError, OverflowError, OSError, RecursionError):
+        raise UnreadableState("it is damaged") from None
+    return state
+
+
+def _check(state: State) -> None:
+    """Raises now what would otherwise be raised each time the state is shown."""
+    for fault in state.ledger.faults + state.ledger.history:
+        fault.describe()
+        rfc3339(fault.since)
+    if state.isolation:
+        rfc3339(state.isolation.since)
+        rfc3339(state.isolation.evict_at)
+    if state.ending:
+        rfc3339(state.ending.at)

@@ -1,0 +1,70 @@
+"""Everything the agent knows about its node. Label, taint and conditions all derive from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from agent.policy import faults
+from agent.policy.ledger import Ledger
+from agent.policy.terms import Reason
+from detectors.finding import Position
+
+
+@dataclass(frozen=True, slots=True)
+class Isolation:
+    since: float
+    # Saved, not derived: a config change must not move a time that pods have been told.
+    evict_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    at: float
+    why: str
+
+
+@dataclass(frozen=True, slots=True)
+class MarkNames:
+    """The configurable names under which the Node is marked, so that a rename can tidy up."""
+
+    key: str = ""
+    condition: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    node: str
+    # A fresh state draws a new origin, and the revision counts its changes. Together they tell
+    # whether the file or the summary on the Node knows more.
+    origin: str
+    revision: int = 0
+    position: Position = field(default_factory=Position)
+    # Until the log has been read to its end once, it may hold history.
+    first_start: bool = True
+    ledger: Ledger = field(default_factory=Ledger)
+    # UUID by PCI address. The driver prints it only once per boot.
+    gpus: Mapping[str, str] = field(default_factory=dict)
+    maintenance: str | None = None
+    # The Node was found isolated with no record of why.
+    unexplained: bool = False
+    isolation: Isolation | None = None
+    ending: Ending | None = None
+    # The announcements that have reached the cluster.
+    told: frozenset[str] = frozenset()
+    marks: MarkNames = MarkNames()
+
+    @property
+    def reason(self) -> Reason:
+        if self.ledger.faults:
+            return faults.leading(self.ledger.faults).cause.reason
+        if self.unexplained:
+            return Reason.NODE_BROKEN
+        return Reason.HEALTHY if self.maintenance is None else Reason.MAINTENANCE
+
+    def describe(self) -> str:
+        if self.ledger.faults:
+            return faults.describe(self.ledger.faults)
+        if self.unexplained:
+            return "The node was found isolated and the record of why is lost. Next step: check it."
+        if self.maintenance is not None:
+            return f"Maintenance: {self.maintenance or 'no reason given'}."
+        return "No GPU fault is known."

@@ -1,0 +1,1 @@
+"""What is wrong: sources of findings. Nothing here knows of the agent or of Kubernetes."""

@@ -1,0 +1,88 @@
+"""The words that every detector shares with the policy."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    XID = "xid"
+    SXID = "sxid"
+    FALLEN_OFF_BUS = "fallen_off_bus"
+    INIT_FAILED = "init_failed"
+    SITE_RULE = "site_rule"
+
+
+@dataclass(frozen=True, slots=True)
+class LinkRegisters:
+    """The two words of an Xid 144-150 that decide what it means."""
+
+    interrupt: int
+    status: int
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One thing that a source said, not yet judged. Every string in it is printable."""
+
+    kind: Kind
+    text: str = ""
+    code: int | None = None
+    rule: str | None = None
+    pci: str | None = None
+    uuid: str | None = None
+    gpu_instance: int | None = None
+    compute_instance: int | None = None
+    pid: int | None = None
+    process: str | None = None
+    printed_fatal: bool = False
+    recovery_action: int | None = None
+    registers: LinkRegisters | None = None
+    caused_by: int | None = None
+    from_userspace: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """A place in the kernel log. Each source fills in what it has."""
+
+    boot_id: str = ""
+    sequence: int | None = None
+    microseconds: int | None = None
+    # Plain lines in a followed file have no number: the end of the last one, and its checksum.
+    offset: int | None = None
+    checksum: int | None = None
+
+    def covers(self, other: "Position") -> bool:
+        """Whether a reader that got this far is known to have passed `other`."""
+        pairs = [(self.offset, other.offset)]
+        if self.boot_id == other.boot_id:
+            numbered = self.sequence is not None and other.sequence is not None
+            stamps = (self.microseconds, other.microseconds)
+            pairs.append((self.sequence, other.sequence) if numbered else stamps)
+        known = [
+            ours >= theirs for ours, theirs in pairs if ours is not None and theirs is not None
+        ]
+        return bool(known) and all(known)
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """A finding, with when and where it was seen."""
+
+    finding: Finding
+    # Seconds on the log's own clock, for windows: a stepped wall clock must not move them.
+    clock: float
+    # Unix time, for people.
+    at: float = 0.0
+    # Seconds that it had lain in the log before the reader started.
+    age: float = 0.0
+    position: Position = Position()
+    # How many lines it stands for: rsyslog folds repeats into one.
+    lines: int = 1
+
+
+def pci_address(spelling: str) -> str:
+    """One name, `dddd:bb:dd`, for the kernel's, NVML's and the old `bus:device` spellings."""
+    parts = [int(part, 16) for part in spelling.partition(".")[0].split(":")]
+    domain, bus, device = parts if len(parts) == 3 else [0, *parts]
+    return f"{domain:04x}:{bus:02x}:{device:02x}"

@@ -1,0 +1,1 @@
+"""The kernel log, live and saved."""

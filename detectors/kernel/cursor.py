@@ -1,0 +1,147 @@
+"""Takes each kernel record exactly once, whichever source delivers it, and keeps the position."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from detectors import host
+from detectors.finding import Position, Sighting
+from detectors.kernel.dates import unix_time
+from detectors.kernel.journal import Entry, JournalUnavailable, KernelJournal
+from detectors.kernel.messages import DRIVER_PREFIXES, MessageParser
+from detectors.kernel.streams import MAX_LINE, Stream, line_checksum
+from detectors.kernel.wrappers import KMSG_HEADER, unescape, unwrap, written_from_userspace
+
+_HEADER = re.compile(KMSG_HEADER.encode())
+_METADATA = re.compile(rb" [A-Z_]+=")
+_PREFIXES = tuple(prefix.encode() for prefix in DRIVER_PREFIXES)
+# No kernel has logged a trillion records. Believing such a number would skip every later one.
+_IMPLAUSIBLE_SEQUENCE = 10**12
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far the log has been read, and the counts since the last Progress."""
+
+    position: Position
+    caught_up: bool
+    records: int
+    lost: int
+    recovered: int
+
+
+class Cursor:
+    def __init__(
+        self, parser: MessageParser, start: Position, host_root: Path, kernel_only: bool
+    ) -> None:
+        self._parser = parser
+        self._host_root = host_root
+        self._kernel_only = kernel_only
+        self._boot_id = start.boot_id
+        self._sequence, self._microseconds = start.sequence, start.microseconds
+        self._offset, self._checksum = start.offset, start.checksum
+        self._uptime_offset = host.uptime(host_root) - time.monotonic()
+        self._caught_up = False
+        self._records = self._lost = self._recovered = 0
+
+    @property
+    def position(self) -> Position:
+        return Position(
+            self._boot_id, self._sequence, self._microseconds, self._offset, self._checksum
+        )
+
+    def progress(self, drained: bool) -> Progress:
+        self._caught_up |= drained
+        counts = self._records, self._lost, self._recovered
+        self._records = self._lost = self._recovered = 0
+        return Progress(self.position, self._caught_up, *counts)
+
+    def attach(self, stream: Stream) -> None:
+        """An offset means nothing in a file that was rotated or rewritten."""
+        if not stream.holds(self.position):
+            self._offset = self._checksum = None
+
+    def open_journal(self) -> KernelJournal:
+        return KernelJournal(self._host_root, self._boot_id, after=self._microseconds)
+
+    def take_lines(self, lines: list[bytes], offset: int | None) -> Iterator[Sighting]:
+        every_line = self._parser.reads_every_line
+        for line in lines:
+            if offset is not None:
+                offset += len(line) + 1
+            if not (header := _HEADER.match(line)):
+                yield from self._take_plain(line, offset)
+                continue
+            sequence, microseconds = int(header[2]), int(header[3])
+            if sequence < _IMPLAUSIBLE_SEQUENCE:
+                if self._sequence is None or sequence != self._sequence + 1:
+                    if self._already_taken(sequence, microseconds):
+                        continue
+                    yield from self._bridge_gap(sequence, microseconds)
+                self._sequence, self._microseconds = sequence, microseconds
+            self._records += 1
+            if every_line or line.startswith(_PREFIXES, header.end()):
+                message = unescape(line[header.end() : MAX_LINE].decode(errors="replace"))
+                entry = Entry(microseconds, message, written_from_userspace(int(header[1])))
+                yield from self._sight(entry)
+
+    def take_entry(self, entry: Entry) -> Iterator[Sighting]:
+        # The journal does not keep sequence numbers.
+        self._sequence, self._microseconds = None, entry.microseconds
+        self._records += 1
+        yield from self._sight(entry)
+
+    def _already_taken(self, sequence: int, microseconds: int) -> bool:
+        if self._sequence is not None:
+            return sequence <= self._sequence
+        return self._microseconds is not None and microseconds <= self._microseconds
+
+    def _bridge_gap(self, sequence: int, microseconds: int) -> Iterator[Sighting]:
+        """The ring no longer holds what came before this record, but the journal may."""
+        if sequence == 0:
+            return
+        if self._sequence is not None:
+            self._lost += sequence - self._sequence - 1
+        try:
+            with closing(self.open_journal()) as journal:
+                for entry in journal.entries():
+                    if entry.microseconds >= microseconds:
+                        return
+                    self._recovered += 1
+                    yield from self.take_entry(entry)
+        except JournalUnavailable:
+            return
+
+    def _take_plain(self, line: bytes, end: int | None) -> Iterator[Sighting]:
+        if not line or _METADATA.match(line):
+            return
+        if end is not None:
+            if end <= (self._offset or 0):
+                return
+            self._offset, self._checksum = end, line_checksum(line)
+        self._records += 1
+        if not (self._parser.reads_every_line or b"NVRM" in line or b"SXid" in line):
+            return
+        text = line[:MAX_LINE].decode(errors="replace").lstrip("\0\ufeff")
+        plain = unwrap(text)
+        uptime = self._uptime() if plain.uptime is None else plain.uptime
+        entry = Entry(int(uptime * 1e6), plain.message, plain.from_userspace)
+        logged_at = unix_time(plain.date, int(time.time())) if plain.date else None
+        for sighting in self._sight(entry, logged_at):
+            yield replace(sighting, lines=plain.lines)
+
+    def _sight(self, entry: Entry, logged_at: float | None = None) -> Iterator[Sighting]:
+        if entry.from_userspace and self._kernel_only:
+            return
+        if finding := self._parser.parse(entry.message, entry.from_userspace):
+            now, clock = time.time(), entry.microseconds / 1e6
+            age = self._uptime() - clock if logged_at is None else now - logged_at
+            # Only a backlog can be old. Later, a stamp that says so comes from a drifting clock.
+            age = 0.0 if self._caught_up else min(max(age, 0.0), now)
+            yield Sighting(finding, clock, now - age, age, self.position)
+
+    def _uptime(self) -> float:
+        return time.monotonic() + self._uptime_offset

@@ -1,0 +1,48 @@
+"""The dates that log wrappers print, as Unix time."""
+
+import re
+import zlib
+from datetime import UTC, datetime
+from functools import lru_cache
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_NAMED = re.compile(r"(\S+) +(\d\d?) (\d\d?):(\d\d):(\d\d)\S*(?: (\d{4}))?$")
+_DAY = 86400
+
+
+@lru_cache(maxsize=16)
+def unix_time(date: str, now: int) -> float | None:
+    """Dates with no zone are read as UTC, and those with no year as the latest that fits.
+
+    None if it is no date, or its month is in a language other than English.
+    """
+    try:
+        if re.fullmatch(r"\d+\.\d+", date):
+            return float(date)
+        if named := _NAMED.search(date):
+            return _from_named(named, now)
+        moment = datetime.fromisoformat(date)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+def clock_time(date: str, now: int) -> float | None:
+    """Seconds that are right relative to other dates of the same month, in any language."""
+    if (known := unix_time(date, now)) is not None:
+        return known
+    if not (named := _NAMED.search(date)):
+        return None
+    day, hour, minute, second = (int(part) for part in named.group(2, 3, 4, 5))
+    month = zlib.crc32(named[1].encode()) % 1000
+    return (month * 31 + day) * _DAY + hour * 3600 + minute * 60 + second
+
+
+def _from_named(named: re.Match[str], now: int) -> float:
+    month = _MONTHS.index(named[1][:3].lower()) + 1
+    day, hour, minute, second = (int(part) for part in named.group(2, 3, 4, 5))
+    year = int(named[6] or datetime.fromtimestamp(now, UTC).year)
+    moment = datetime(year, month, day, hour, minute, second, tzinfo=UTC)
+    if not named[6] and moment.timestamp() > now + _DAY:
+        moment = moment.replace(year=year - 1)
+    return moment.timestamp()

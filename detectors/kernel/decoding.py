@@ -1,0 +1,151 @@
+"""A saved log's bytes, however compressed and encoded, as blocks of whole UTF-8 lines."""
+
+import bz2
+import codecs
+import gzip
+import io
+import json
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+_BLOCK = 1 << 20
+# Room for a whole `dmesg -J` on one line. A longer line is read in pieces.
+_LONGEST_LINE = 8 << 20
+_MAX_LAYERS = 3
+
+
+class _Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+_COMPRESSED: dict[bytes, Callable[[io.BufferedReader], io.BufferedIOBase]] = {
+    b"\x1f\x8b": lambda source: gzip.GzipFile(fileobj=source),
+    b"BZh": bz2.BZ2File,
+    b"\xfd7zXZ\x00": lzma.LZMAFile,
+}
+_UNSUPPORTED = {
+    b"LPKSHHRH": "it is a binary journal. Use: journalctl -k --file FILE | gpuwarden scan -",
+    b"\x28\xb5\x2f\xfd": "it is compressed with zstd. Use: zstdcat FILE | gpuwarden scan -",
+    b"PK\x03\x04": "it is a zip archive. Use: unzip -p FILE | gpuwarden scan -",
+    b"%PDF-": "it is a PDF. Save the log as text",
+}
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_CONTROL_BYTES = bytes({*range(1, 32)} - {*b"\t\n\r\x1b"})
+_COLOUR = re.compile(rb"\x1b(?:\[[0-9;:?]*[A-Za-z]|\(B)")
+# journalctl's JSON gives a message with unprintable bytes as a list of numbers.
+_BYTE_ARRAY = re.compile(rb'"MESSAGE" ?: ?\[([\d,\s]+)\]')
+
+
+class UnreadableLog(Exception):
+    pass
+
+
+class _Rewound(io.RawIOBase):
+    """Puts back the bytes that were read to recognise a format: a pipe cannot seek."""
+
+    def __init__(self, head: bytes, rest: _Readable) -> None:
+        self._head = head
+        self._rest = rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        size = len(buffer)
+        data, self._head = self._head[:size] or self._rest.read(size), self._head[size:]
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def text_blocks(source: io.BufferedIOBase) -> Iterator[bytes]:
+    """Raises UnreadableLog only after it has given all that could be read."""
+    partial = b""
+    failure = None
+    try:
+        for chunk in _as_utf8(_unpacked(source, _MAX_LAYERS)):
+            data = partial + chunk.replace(b"\0", b"")
+            # A final CR waits, as its LF may open the next chunk.
+            end = (data.rfind(b"\n") + 1) or (data.rfind(b"\r", 0, -1) + 1)
+            if not end and len(data) > _LONGEST_LINE:
+                end = len(data)
+            partial = data[end:]
+            yield _cleaned(data[:end])
+    except EOFError:
+        failure = "the compressed data is cut short. Copy the file again"
+    except (OSError, zlib.error, lzma.LZMAError) as error:
+        failure = f"it is damaged or unreadable ({error}). Copy the file again"
+    if partial:
+        yield _cleaned(partial + b"\n")
+    if failure:
+        raise UnreadableLog(failure)
+
+
+def looks_binary(block: bytes) -> bool:
+    """Random bytes are a tenth control characters. A log with stray bytes has far fewer."""
+    sample = block[:65536]
+    return len(sample) - len(sample.translate(None, _CONTROL_BYTES)) > 8 + len(sample) // 20
+
+
+def _unpacked(source: io.BufferedIOBase, layers: int) -> Iterator[bytes]:
+    head = source.read(8)
+    for magic, problem in _UNSUPPORTED.items():
+        if head.startswith(magic):
+            raise UnreadableLog(problem)
+    for magic, unpack in _COMPRESSED.items():
+        if head.startswith(magic) and layers:
+            yield from _unpacked(unpack(io.BufferedReader(_Rewound(head, source))), layers - 1)
+            return
+    # read1 hands over what was unpacked before any damage; read would drop it.
+    yield head + source.read1(_BLOCK)
+    while chunk := source.read1(_BLOCK):
+        yield chunk
+
+
+def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(chunks)
+    if (encoding := _wide_encoding(first)) is None:
+        yield first
+        yield from chunks
+        return
+    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+    yield decoder.decode(first).encode()
+    for chunk in chunks:
+        yield decoder.decode(chunk).encode()
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    sample = head[:4096]
+    even, odd = sample[0::2].count(0), sample[1::2].count(0)
+    # Wide text is full of NULs. Without them, what looks like a mark is two stray bytes.
+    if even + odd < len(sample) // 4:
+        return None
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    if min(even, odd) * 8 < max(even, odd):
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return None
+
+
+def _cleaned(block: bytes) -> bytes:
+    if b"\r" in block:
+        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\x1b" in block:
+        block = _COLOUR.sub(b"", block)
+    if b'"MESSAGE"' in block:
+        block = _BYTE_ARRAY.sub(_as_json_string, block)
+    return block
+
+
+def _as_json_string(array: re.Match[bytes]) -> bytes:
+    message = bytes(int(number) % 256 for number in re.findall(rb"\d{1,3}", array[1]))
+    line_breaks = b"\n" * array[1].count(b"\n")  # Keeps later line numbers true.
+    return b'"MESSAGE":' + json.dumps(message.decode(errors="replace")).encode() + line_breaks

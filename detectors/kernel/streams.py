@@ -1,0 +1,174 @@
+"""Lines from the kmsg device, a FIFO or a growing file, each waited for without polling."""
+
+import errno
+import os
+import select
+import stat
+import zlib
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from pathlib import Path
+
+from detectors.finding import Position
+
+# The kernel's records are at most 8 KiB, and a smaller buffer makes the read fail.
+MAX_LINE = 16384
+_CHUNK = 65536
+# Bounds how long a flood can keep the first record of a batch waiting.
+_RECORDS_PER_BATCH = 256
+# How soon a FIFO or file that was replaced under the same name is noticed.
+_REPLACED_CHECK_SECONDS = 1.0
+_IN_MODIFY = 0x2
+
+
+class Stream(ABC):
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self._path = path
+        self._descriptor = descriptor
+        self._poller = select.epoll()
+        # Where the next line starts. None unless reading again would give the same lines again.
+        self.offset: int | None = None
+
+    @abstractmethod
+    def read(self) -> list[bytes] | None:
+        """Some whole lines, or None if there is nothing more for now."""
+
+    @abstractmethod
+    def wait(self) -> bool:
+        """Sleeps until there may be more. False if the path has to be opened afresh."""
+
+    def holds(self, position: Position) -> bool:
+        """Whether this is the file in which `position` was reached."""
+        return False
+
+    def close(self) -> None:
+        self._poller.close()
+        os.close(self._descriptor)
+
+
+class _Device(Stream):
+    def read(self) -> list[bytes] | None:
+        lines: list[bytes] = []
+        for _ in range(_RECORDS_PER_BATCH):
+            try:
+                record = os.read(self._descriptor, MAX_LINE)
+            except BlockingIOError:
+                return lines or None
+            except BrokenPipeError:
+                # The ring overran. The next read gives its oldest record, whose number tells
+                # how many were lost.
+                continue
+            if not record:
+                raise OSError(errno.ENODATA, "It is not a kernel log device")
+            lines.append(record.partition(b"\n")[0])
+        return lines
+
+    def wait(self) -> bool:
+        select.select([self._descriptor], [], [])
+        return True
+
+
+class _ByteStream(Stream):
+    _partial = b""
+
+    def _split(self, data: bytes) -> list[bytes]:
+        *lines, partial = (self._partial + data).split(b"\n")
+        self._partial = partial[:MAX_LINE]
+        return lines
+
+    def _replaced(self) -> bool:
+        return not os.path.samestat(self._path.stat(), os.fstat(self._descriptor))
+
+
+class _Fifo(_ByteStream):
+    def __init__(self, path: Path, descriptor: int) -> None:
+        super().__init__(path, descriptor)
+        # Edge-triggered, because a FIFO with no writer is for ever readable.
+        self._poller.register(descriptor, select.EPOLLIN | select.EPOLLET)
+
+    def read(self) -> list[bytes] | None:
+        try:
+            data = os.read(self._descriptor, _CHUNK)
+        except BlockingIOError:
+            return None
+        if data:
+            return self._split(data)
+        # The last writer has gone, so its unfinished line is all there will be.
+        return self._split(b"\n") if self._partial else None
+
+    def wait(self) -> bool:
+        return bool(self._poller.poll(_REPLACED_CHECK_SECONDS)) or not self._replaced()
+
+
+class _File(_ByteStream):
+    def __init__(self, path: Path, descriptor: int) -> None:
+        super().__init__(path, descriptor)
+        self.offset = 0
+        self._bytes_read = 0
+        self._last_bytes = b""
+        self._notifier = _watch_for_writes(path)
+        if self._notifier is not None:
+            self._poller.register(self._notifier, select.EPOLLIN)
+
+    def read(self) -> list[bytes] | None:
+        if self._rewritten() or not (data := os.read(self._descriptor, _CHUNK)):
+            return None
+        # Counted back from the read, since an overlong line has lost its middle.
+        self.offset = self._bytes_read - len(self._partial)
+        self._bytes_read += len(data)
+        self._last_bytes = (self._last_bytes + data)[-256:]
+        return self._split(data)
+
+    def wait(self) -> bool:
+        if self._rewritten():
+            return False
+        if self._poller.poll(_REPLACED_CHECK_SECONDS) and self._notifier is not None:
+            os.read(self._notifier, _CHUNK)
+            return True
+        return os.fstat(self._descriptor).st_size > self._bytes_read or not self._replaced()
+
+    def holds(self, position: Position) -> bool:
+        if not position.offset:
+            return False
+        start = max(0, position.offset - 1 - MAX_LINE)
+        before = os.pread(self._descriptor, position.offset - 1 - start, start)
+        return line_checksum(before.rpartition(b"\n")[2]) == position.checksum
+
+    def close(self) -> None:
+        if self._notifier is not None:
+            os.close(self._notifier)
+        super().close()
+
+    def _rewritten(self) -> bool:
+        """Truncated, even if it has since grown past its old length."""
+        length = len(self._last_bytes)
+        return os.pread(self._descriptor, length, self._bytes_read - length) != self._last_bytes
+
+
+def line_checksum(line: bytes) -> int:
+    return zlib.crc32(line[-1024:])
+
+
+def open_stream(path: Path) -> Stream:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    status = os.fstat(descriptor)
+    if stat.S_ISFIFO(status.st_mode):
+        return _Fifo(path, descriptor)
+    if stat.S_ISREG(status.st_mode):
+        return _File(path, descriptor)
+    if stat.S_ISCHR(status.st_mode) and status.st_rdev == os.makedev(1, 11):
+        return _Device(path, descriptor)
+    os.close(descriptor)
+    raise OSError(errno.EINVAL, "It is not the kmsg device, a FIFO or a file")
+
+
+def _watch_for_writes(path: Path) -> int | None:
+    """An inotify descriptor. Without one, the file is looked at once a second."""
+    with suppress(ImportError, AttributeError):
+        import ctypes  # Only a followed file pays for it.
+
+        libc = ctypes.CDLL(None)
+        if (notifier := int(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))) >= 0:
+            libc.inotify_add_watch(notifier, bytes(path), _IN_MODIFY)
+            return notifier
+    return None

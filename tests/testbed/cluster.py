@@ -1,0 +1,167 @@
+"""etcd, kube-apiserver and kube-scheduler on loopback, with the shipped manifests applied."""
+
+import json
+import secrets
+import subprocess
+from contextlib import ExitStack
+
+import urllib3
+
+from tests.testbed.processes import Process, free_port
+from tests.testbed.programs import ROOT, program
+
+MERGE = "application/merge-patch+json"
+STRATEGIC = "application/strategic-merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+
+
+class Refused(Exception):
+    def __init__(self, status, text):
+        super().__init__(f"{status}: {text}")
+        self.status = status
+
+
+class Cluster:
+    def __init__(self, directory):
+        self.directory = directory
+        self.port = free_port()
+        self.url = f"https://127.0.0.1:{self.port}"
+        self.ca = directory / "certs" / "apiserver.crt"
+        self.audit_log = directory / "audit.log"
+        self._token = secrets.token_hex(16)
+        self._etcd_url = f"http://127.0.0.1:{free_port()}"
+        self._http = urllib3.PoolManager(ca_certs=str(self.ca), retries=False, maxsize=8)
+        self._cleanup = ExitStack()
+
+    def __enter__(self):
+        with ExitStack() as undo:
+            undo.push(self)
+            self._start()
+            undo.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+
+    def _start(self):
+        here, peer = self.directory, f"http://127.0.0.1:{free_port()}"
+        key = [program("openssl"), "genrsa", "-out", here / "accounts.key", "2048"]
+        subprocess.run(key, check=True, capture_output=True)
+        (here / "tokens.csv").write_text(f"{self._token},admin,admin,system:masters\n")
+        agents = ["system:serviceaccounts:gpuwarden"]
+        rules = [{"level": "Metadata", "userGroups": agents, "omitStages": ["ResponseComplete"]}]
+        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules}
+        (here / "audit.json").write_text(json.dumps(policy))
+        self.kubeconfig = self.write_kubeconfig(here / "admin.kubeconfig", token=self._token)
+        self.spawn(
+            "etcd",
+            f"--data-dir={here / 'etcd'}",
+            f"--listen-client-urls={self._etcd_url}",
+            f"--advertise-client-urls={self._etcd_url}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+        )
+        self.start_api_server()
+        self.spawn_controller("kube-scheduler")
+        self.kubectl("apply", "-k", ROOT / "manifests")
+        self.create_namespace("default")
+        self.agent_kubeconfig = self.write_kubeconfig(here / "agent.kubeconfig", token=self.token())
+
+    def spawn(self, name, *flags):
+        process = Process([program(name), *flags], self.directory / f"{name}.log")
+        self._cleanup.callback(process.kill)
+        return process
+
+    def spawn_controller(self, name, *flags):
+        common = f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"
+        return self.spawn(name, *common, *flags)
+
+    def start_api_server(self):
+        here = self.directory
+        self.api_server = self.spawn(
+            "kube-apiserver",
+            f"--etcd-servers={self._etcd_url}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self.port}",
+            f"--cert-dir={here / 'certs'}",
+            f"--token-auth-file={here / 'tokens.csv'}",
+            "--authorization-mode=RBAC",
+            "--allow-privileged",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--service-account-key-file={here / 'accounts.key'}",
+            f"--service-account-signing-key-file={here / 'accounts.key'}",
+            f"--audit-policy-file={here / 'audit.json'}",
+            f"--audit-log-path={self.audit_log}",
+        )
+        self.api_server.wait_until(self._is_ready, "the API server is ready", timeout=120)
+
+    def _is_ready(self):
+        try:
+            self.open("GET", "/readyz").read()
+            return self.get("/api/v1/namespaces/default")
+        except (Refused, urllib3.exceptions.HTTPError):
+            return False
+
+    def write_kubeconfig(self, path, server=None, **user):
+        cluster = {"server": server or self.url, "certificate-authority": str(self.ca)}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": user}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "current-context": "test",
+        }
+        path.write_text(json.dumps(config))
+        return path
+
+    def token(self, account="gpuwarden", *flags):
+        create = "create", "token", account, "-n", "gpuwarden", "--duration=12h"
+        return self.kubectl(*create, *flags).strip()
+
+    def create_namespace(self, name):
+        """With the default ServiceAccount, which the controller manager would add."""
+        if name != "default":
+            self.create("/api/v1/namespaces", {"metadata": {"name": name}})
+        self.create(f"/api/v1/namespaces/{name}/serviceaccounts", {"metadata": {"name": "default"}})
+
+    def kubectl(self, *arguments):
+        options = f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.directory / 'cache'}"
+        command = [program("kubectl"), *options, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=60)
+        if done.returncode:
+            raise Refused(done.returncode, done.stderr)
+        return done.stdout
+
+    def open(self, method, path, body=None, content_type="application/json", **query):
+        response = self._http.request(
+            method,
+            self.url + path,
+            headers={"Authorization": f"Bearer {self._token}", "Content-Type": content_type},
+            **({"fields": query} if body is None else {"body": json.dumps(body)}),
+            timeout=60,
+            preload_content=False,
+        )
+        if response.status >= 300:
+            raise Refused(response.status, response.data.decode())
+        return response
+
+    def get(self, path, **query):
+        return self.open("GET", path, **query).json()
+
+    def create(self, path, body):
+        return self.open("POST", path, body).json()
+
+    def patch(self, path, body, content_type=MERGE):
+        return self.open("PATCH", path, body, content_type).json()
+
+    def delete(self, path, **query):
+        return self.open("DELETE", path, **query).json()
+
+    def events_of(self, subject):
+        selector = f"involvedObject.uid={subject['metadata']['uid']},source=gpuwarden"
+        return self.get("/api/v1/events", fieldSelector=selector)["items"]

@@ -1,0 +1,33 @@
+"""The little that a kubelet would do: register a Node, and report its pods' phase."""
+
+from tests.testbed.cluster import MERGE, STRATEGIC
+
+
+def register_node(cluster, name, **labels):
+    capacity = {"cpu": "64", "memory": "512Gi", "pods": "250", "nvidia.com/gpu": "8"}
+    ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
+    labels = {"kubernetes.io/hostname": name, "nvidia.com/gpu.present": "true", **labels}
+    status = {"capacity": capacity, "allocatable": capacity, "conditions": [ready]}
+    cluster.create(
+        "/api/v1/nodes", {"metadata": {"name": name, "labels": labels}, "status": status}
+    )
+    # Admission taints a new Node as not ready, and no controller is here to lift that.
+    cluster.patch(f"/api/v1/nodes/{name}", {"spec": {"taints": None}}, MERGE)
+
+
+def create_pod(cluster, name, namespace="default", metadata=None, gpus=1, **spec):
+    resources = {"limits": {"nvidia.com/gpu": str(gpus)}}
+    pod = {
+        "metadata": {"name": name, **(metadata or {})},
+        "spec": {"containers": [{"name": "job", "image": "job", "resources": resources}], **spec},
+    }
+    return cluster.create(f"/api/v1/namespaces/{namespace}/pods", pod)
+
+
+def pod_path(pod):
+    return "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
+
+
+def run_pod(cluster, name, node, phase="Running", **options):
+    pod = create_pod(cluster, name, nodeName=node, **options)
+    return cluster.patch(f"{pod_path(pod)}/status", {"status": {"phase": phase}}, STRATEGIC)

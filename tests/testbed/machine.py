@@ -1,0 +1,58 @@
+"""A simulated GPU machine: a host root and a kernel log, both plain files under one directory."""
+
+import os
+import time
+import uuid
+
+UPTIME = 10 * 86400
+
+
+class Machine:
+    def __init__(self, directory, fifo=False):
+        self.directory = directory
+        self.root = directory / "host"
+        self.kmsg = directory / "kmsg"
+        (self.root / "proc/sys/kernel/random").mkdir(parents=True)
+        self._fifo = None
+        if fifo:
+            os.mkfifo(self.kmsg)
+            self._fifo = os.open(self.kmsg, os.O_RDWR)
+        self.boot()
+
+    def boot(self):
+        self.boot_id = str(uuid.uuid4())
+        self.sequence = 0
+        self._booted_at = time.monotonic() - UPTIME
+        (self.root / "proc/sys/kernel/random/boot_id").write_text(f"{self.boot_id}\n")
+        self.refresh_uptime()
+        if self._fifo is None:
+            self.kmsg.write_bytes(b"")
+
+    def refresh_uptime(self):
+        (self.root / "proc/uptime").write_text(f"{self.microseconds() / 1e6:.2f} 0.00\n")
+
+    def microseconds(self, ago=0):
+        return int((time.monotonic() - self._booted_at - ago) * 1e6)
+
+    def records(self, *messages, ago=0, priority=4):
+        """The messages as /dev/kmsg would give them."""
+        first, self.sequence = self.sequence, self.sequence + len(messages)
+        stamp = self.microseconds(ago)
+        lines = (
+            f"{priority},{first + i},{stamp + i},-;{text}\n" for i, text in enumerate(messages)
+        )
+        return "".join(lines).encode()
+
+    def log(self, *messages, **options):
+        self.write(self.records(*messages, **options))
+
+    def write(self, data):
+        if self._fifo is not None:
+            os.write(self._fifo, data)
+            return
+        with self.kmsg.open("ab") as file:
+            file.write(data)
+
+    def close(self):
+        if self._fifo is not None:
+            os.close(self._fifo)

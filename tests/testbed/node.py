@@ -1,0 +1,150 @@
+"""A simulated GPU node with the real agent on it, and what the cluster shows of it."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.testbed import kubelet
+from tests.testbed.machine import Machine
+from tests.testbed.processes import Process
+
+KEY = "alibabacloud.com/node-anomaly"
+GPUWARDEN = Path(sys.executable).with_name("gpuwarden")
+
+
+def environment(**extra):
+    """Nothing of the developer's own cluster, settings or journal."""
+    ours = ("GPUWARDEN_", "KUBE", "NODE_NAME")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    return {**inherited, "GPUWARDEN_LOG_JOURNAL": "false", **extra}
+
+
+class GpuNode:
+    def __init__(self, cluster, name, directory, fifo=False, **labels):
+        self.cluster, self.name, self.directory = cluster, name, directory
+        self.path = f"/api/v1/nodes/{name}"
+        self.machine = Machine(directory, fifo)
+        self.state_file = directory / "state" / "state.json"
+        self.agent = None
+        self._starts = 0
+        kubelet.register_node(cluster, name, **labels)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.agent:
+            self.agent.kill()
+        self.machine.close()
+
+    def command(self, *flags, config=None, program=GPUWARDEN):
+        if config is not None:
+            (self.directory / "config.yaml").write_text(config)
+            flags = f"--config={self.directory / 'config.yaml'}", *flags
+        return [
+            program,
+            "run",
+            f"--node-name={self.name}",
+            f"--kubeconfig={self.cluster.agent_kubeconfig}",
+            f"--kmsg={self.machine.kmsg}",
+            f"--host-root={self.machine.root}",
+            f"--state-dir={self.state_file.parent}",
+            "--listen=127.0.0.1:0",
+            *flags,
+        ]
+
+    def start(self, *flags, ready=True, env=None, **options):
+        self.launch(self.command(*flags, **options), env)
+        if ready:
+            self.wait(lambda: self.http("/readyz").status == 200, "the agent is ready")
+        return self
+
+    def launch(self, command, env=None):
+        self._starts += 1
+        self.machine.refresh_uptime()
+        log = self.directory / f"agent-{self._starts}.log"
+        self.agent = Process(command, log, env=environment(**(env or {})), cwd=self.directory)
+        serving = self.wait(lambda: re.search(r"on port (\d+)", self.agent.output), "it serves")
+        self.port = int(serving[1])
+
+    def wait(self, check, what="the condition"):
+        return self.agent.wait_until(check, what)
+
+    def log(self, *messages, **options):
+        self.machine.log(*messages, **options)
+
+    def settle(self):
+        """Waits until the agent has read all that was logged, and the Node shows the result."""
+        last = self.machine.sequence - 1
+        if last >= 0:
+            self.wait(lambda: self.status()["kernel_log"]["sequence"] == last, "the log is read")
+
+        def shown():
+            status, anomaly = self.status(), self.condition("NodeAnomaly")
+            return (
+                anomaly.get("message") == status["message"] and self.tainted == status["isolated"]
+            )
+
+        self.wait(shown, "the Node shows the agent's state")
+
+    def wait_isolated(self, reason="GPUCardBroken"):
+        self.wait(lambda: self.verdict("NodeAnomaly") == ("True", reason), f"it is {reason}")
+
+    def wait_in_service(self):
+        self.wait(lambda: self.verdict("NodeAnomaly") == ("False", "NodeHealthy"), "it is healthy")
+
+    def http(self, route):
+        return urllib3.request("GET", f"http://127.0.0.1:{self.port}{route}", retries=False)
+
+    def status(self):
+        return self.http("/status").json()
+
+    def metric(self, name, **labels):
+        """The sum of the matching series."""
+        families = text_string_to_metric_families(self.http("/metrics").data.decode())
+        return sum(
+            sample.value
+            for family in families
+            for sample in family.samples
+            if sample.name.removeprefix("gpuwarden_") == name
+            and labels.items() <= sample.labels.items()
+        )
+
+    def resident_mib(self):
+        return self.metric("process_resident_memory_bytes") / 2**20
+
+    def saved(self):
+        return json.loads(self.state_file.read_text()) if self.state_file.exists() else None
+
+    def get(self):
+        return self.cluster.get(self.path)
+
+    def annotate(self, key, value=""):
+        self.cluster.patch(self.path, {"metadata": {"annotations": {key: value}}})
+
+    def clear(self):
+        self.annotate("gpuwarden/clear")
+        self.wait_in_service()
+
+    @property
+    def taints(self):
+        return self.get()["spec"].get("taints", [])
+
+    @property
+    def tainted(self):
+        return any(taint["key"] == KEY for taint in self.taints)
+
+    def condition(self, name):
+        return next((c for c in self.get()["status"]["conditions"] if c["type"] == name), {})
+
+    def verdict(self, name):
+        condition = self.condition(name)
+        return condition.get("status"), condition.get("reason")
+
+    def events(self, reason=None):
+        return [e for e in self.cluster.events_of(self.get()) if reason in (None, e["reason"])]

@@ -1,0 +1,66 @@
+"""Child processes that end with their parent, and waiting on a condition."""
+
+import socket
+import subprocess
+import time
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(check, what="the condition", timeout=30.0):
+    """Returns the first true value of `check`."""
+    deadline = time.monotonic() + timeout
+    while not (value := check()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout:g} s for {what() if callable(what) else what}")
+        time.sleep(0.02)
+    return value
+
+
+class Process:
+    def __init__(self, command, log, **options):
+        self.log = log
+        with log.open("ab") as output:
+            # In its own session, so that Ctrl-C reaches only the parent, which stops it in order.
+            self._child = subprocess.Popen(
+                [str(word) for word in command],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                **options,
+            )
+        self.pid = self._child.pid
+
+    @property
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    @property
+    def exit_code(self):
+        return self._child.poll()
+
+    def wait_until(self, check, what, timeout=60.0):
+        """Like `wait_until`, but a process that has died fails at once, with its output."""
+
+        def checked():
+            if self.exit_code is not None:
+                raise RuntimeError(f"exit {self.exit_code} before {what}:\n{self.output[-3000:]}")
+            return check()
+
+        return wait_until(checked, lambda: f"{what}:\n{self.output[-3000:]}", timeout)
+
+    def signal(self, number):
+        self._child.send_signal(number)
+
+    def terminate(self):
+        self._child.terminate()
+        return self._child.wait(30)
+
+    def kill(self):
+        self._child.kill()
+        self._child.wait()

@@ -65,7 +65,11 @@ class JsonReport:
 def plain_report(tally: Tally) -> str:
     """The verdict comes first: node-problem-detector keeps only the start of a plugin's output."""
     devices: dict[str | None, list[Row]] = {fault.pci: [] for fault in tally.ledger.faults}
-    for (pci, *_), row in tally.rows.items():
+    for (pci, name, meaning, tier), row in tally.rows.items():
+        # The register dump that ends a fatal SXid is no second, harmless error.
+        is_detail = row.first.sighting.finding.kind is Kind.SXID and tier is Tier.IGNORE
+        if is_detail and (pci, name, meaning, Tier.ISOLATE) in tally.rows:
+            continue
         devices.setdefault(pci, []).append(row)
     several_files = len({row.file for row in tally.rows.values()}) > 1
     tables = [_device_table(rows, several_files) for rows in devices.values() if rows]
@@ -115,7 +119,9 @@ def _advice(tally: Tally) -> str:
         if tally.boots > tally.boots_before_last_fault:
             notes.append("The log shows a boot after the last fault, which may have cured it.")
     elif tally.tier is Tier.RESTART:
-        notes.append("What to do: restart the workload. If it recurs on any GPU, suspect its code.")
+        notes.append(
+            "What to do: restart the workload. If it recurs on other GPUs, suspect its code."
+        )
     if any(row.first.sighting.finding.kind is Kind.INIT_FAILED for row in tally.rows.values()):
         notes.append("A GPU that the driver could not start is unusable: check nvidia-smi.")
     if tally.unlisted:

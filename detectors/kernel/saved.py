@@ -24,14 +24,15 @@ _JSON_CLOCK = re.compile(
 )
 # Forms that spread one entry over several lines give its time on a line before the message.
 _CLOCK_LINE = re.compile(rb'(?:(_MONOTONIC_TIMESTAMP)(?:=|" ?: ?")|"time": *)(\d{1,20}(?:\.\d+)?)')
+_ENTRY_REACH = 1024
 # Where the kernel's own message is about to start, even after a prefix that is not understood.
 _KERNEL_START = re.compile(
     r"\[ *\d+\.\d{3,}\]|\[\w{3} \w{3} [ \d]\d \d\d:|\bkernel:|\d,\d+,\d+,[-c+]"
 )
 _FIELD_START = re.compile(r"""\b(?:msg|message|log|line)\s*[=:]\s*["']?$""", re.IGNORECASE)
-# Another program's syslog tag, or a key=value list: the line only quotes the driver.
+# A key=value list, or another program's syslog tag: the line only quotes the driver.
 _OTHER_SPEAKER = re.compile(r"\w\[\d+\]:|\w=")
-_SYSLOG_TAG = re.compile(r"\S+ [\w./-]+: ")
+_SYSLOG_TAG = re.compile(r"\d\d:\d\d:\d\d\S* [\w.-]+ [\w./-]+: ")
 _ANY_DATE = re.compile(r"(?:\d{4}-\d\d-\d\d[T ]|\w{3} +\d\d? )\d\d:\d\d:\d\d")
 _STRAY = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ufeff\ufffd\u200b]")
 
@@ -54,7 +55,10 @@ class SavedLogReader:
         self._parser = parser
         self._kernel_only = kernel_only
         self._now = int(time.time())
+        self._tail = b""
         self._clock = 0.0
+        # Learnt from a line that has both, it puts dates and uptimes on one clock.
+        self._booted_at = 0.0
         self.lines = 0
         self.boots = 0
         # Lines that hold an Xid inside some other message.
@@ -89,7 +93,9 @@ class SavedLogReader:
             end = block.find(b"\n", start)
             line = block[start:end] if end >= 0 else block[start:]
             own_field = line.lstrip().startswith((b"MESSAGE=", b'"MESSAGE"', b'"msg"'))
-            yield index, line, _time_ahead_of(block, start) if own_field else None
+            ahead = self._tail + block[max(0, start - _ENTRY_REACH) : start] if own_field else b""
+            yield index, line, _last_time_in(ahead[-_ENTRY_REACH:])
+        self._tail = (self._tail + block[-_ENTRY_REACH:])[-_ENTRY_REACH:]
 
     def _in_line(self, line: bytes, number: int, uptime: float | None) -> Iterator[Located]:
         for entry in _entries(line.decode(errors="replace")):
@@ -107,7 +113,12 @@ class SavedLogReader:
     def _locate(self, finding: Finding, entry: Unwrapped, number: int) -> Located:
         dated = clock_time(entry.date, self._now) if entry.date else None
         # A line with no time of its own is taken to follow the one before it at once.
-        self._clock = next(t for t in (dated, entry.uptime, self._clock) if t is not None)
+        if dated is not None:
+            self._clock = dated
+            if entry.uptime is not None:
+                self._booted_at = dated - entry.uptime
+        elif entry.uptime is not None:
+            self._clock = self._booted_at + entry.uptime
         sighting = Sighting(finding, self._clock, lines=entry.lines)
         date = printable(entry.date) if entry.date else None
         return Located(sighting, number, date, entry.uptime, self.boots)
@@ -121,8 +132,8 @@ def _lines_with(marker: bytes, block: bytes) -> Iterator[int]:
         at = block.find(marker, end) if end >= 0 else -1
 
 
-def _time_ahead_of(block: bytes, start: int) -> float | None:
-    stamps = _CLOCK_LINE.findall(block, max(0, start - 1024), start)
+def _last_time_in(lines: bytes) -> float | None:
+    stamps = _CLOCK_LINE.findall(lines)
     if not stamps:
         return None
     in_microseconds, digits = stamps[-1]
@@ -171,7 +182,7 @@ def _unwrap_any(line: str) -> Unwrapped:
         inner = unwrap(line[kernel.start() :])
     elif _FIELD_START.search(prefix):
         inner = unwrap(line[driver.start() :].rstrip("\"' "))
-    elif _OTHER_SPEAKER.search(prefix) or (entry.date and _SYSLOG_TAG.match(entry.message)):
+    elif _OTHER_SPEAKER.search(prefix) or _SYSLOG_TAG.search(prefix):
         return entry
     else:
         inner = unwrap(line[driver.start() :])

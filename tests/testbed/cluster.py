@@ -123,6 +123,10 @@ class Cluster:
         create = "create", "token", account, "-n", "gpuwarden", "--duration=12h"
         return self.kubectl(*create, *flags).strip()
 
+    def accepts(self, token):
+        headers = {"Authorization": f"Bearer {token}"}
+        return self._http.request("GET", f"{self.url}/api", headers=headers).status != 401
+
     def create_namespace(self, name):
         """With the default ServiceAccount, which the controller manager would add."""
         if name != "default":

@@ -104,7 +104,7 @@ class GpuNode:
     def status(self):
         return self.http("/status").json()
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         """The sum of the matching series."""
         families = text_string_to_metric_families(self.http("/metrics").data.decode())
         return sum(
@@ -140,7 +140,9 @@ class GpuNode:
         return any(taint["key"] == KEY for taint in self.taints)
 
     def condition(self, name):
-        return next((c for c in self.get()["status"]["conditions"] if c["type"] == name), {})
+        return next(
+            (c for c in self.get()["status"].get("conditions", ()) if c["type"] == name), {}
+        )
 
     def verdict(self, name):
         condition = self.condition(name)

@@ -1,0 +1,109 @@
+import signal
+
+import pytest
+
+from agent.cluster.api import Api
+from agent.cluster.node_watch import NodeCopy, NodeWatch
+from agent.report.metrics import Metrics
+from tests.testbed import driver, kubelet
+from tests.testbed.cluster import Cluster
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """One of its own, since these tests break it."""
+    with Cluster(tmp_path_factory.mktemp("breakable")) as running:
+        yield running
+
+
+def test_agents_keep_reading_through_an_outage_and_converge_after_it(new_node, cluster):
+    running, starting, forgetful = new_node().start(), new_node(), new_node().start()
+    pod = kubelet.run_pod(cluster, "through-an-outage", running.name)
+    forgetful.log(driver.xid(79))
+    forgetful.wait_isolated()
+    forgetful.clear()
+    forgetful.agent.terminate()
+    forgetful.state_file.unlink()
+
+    cluster.api_server.kill()
+    try:
+        for node in (starting, forgetful):
+            node.start(ready=False)
+        for node in (running, starting):
+            node.log(driver.xid(48))
+            node.wait(lambda node=node: (node.saved() or {}).get("isolation"), "it is saved")
+            node.wait(lambda node=node: node.metric("api_errors_total", operation="list_node") > 2)
+            assert node.http("/healthz").status == 200
+            assert "no answer from the API server" in node.status()["cluster"]["problem"]
+            assert node.agent.output.count("Cannot watch the Node") == 1
+        assert starting.http("/readyz").status == 503
+    finally:
+        cluster.start_api_server()
+
+    for node in (running, starting):
+        node.wait_isolated()
+        assert node.tainted
+    running.wait(lambda: cluster.events_of(pod), "the pod is warned")
+    forgetful.wait(lambda: forgetful.http("/readyz").status == 200)
+    assert (forgetful.tainted, forgetful.status()["isolated"]) == (False, False)
+    running.clear()
+
+
+def test_a_frozen_api_server_times_out_and_is_tried_again(node, cluster):
+    node.start()
+    cluster.api_server.signal(signal.SIGSTOP)
+    try:
+        node.log(driver.xid(79))
+        node.wait(lambda: node.metric("api_errors_total", operation="patch_node", code="0"))
+        assert node.metric("node_synced") == 0
+    finally:
+        cluster.api_server.signal(signal.SIGCONT)
+    node.wait_isolated()
+    assert len(node.taints) == 1
+
+
+def test_a_rotated_token_is_picked_up(node, cluster):
+    def token_until_deleted(secret):
+        cluster.kubectl("create", "secret", "generic", secret, "-n", "gpuwarden")
+        binding = "--bound-object-kind=Secret", f"--bound-object-name={secret}"
+        return cluster.token("gpuwarden", *binding)
+
+    token = node.directory / "token"
+    token.write_text(old := token_until_deleted("old"))
+    kubeconfig = cluster.write_kubeconfig(node.directory / "kubeconfig", tokenFile=str(token))
+    node.start(f"--kubeconfig={kubeconfig}")
+    token.write_text(token_until_deleted("new"))
+    cluster.kubectl("delete", "secret", "old", "-n", "gpuwarden")
+    node.wait(lambda: not cluster.accepts(old), "the old token is refused")
+    node.log(driver.xid(79))
+    node.wait_isolated()
+    assert node.wait(node.events)
+    assert "WARNING Cannot" not in node.agent.output
+
+
+def test_an_expired_watch_starts_afresh_without_a_warning(node, cluster):
+    """A restarted server has forgotten the versions from before, and says so with a real 410."""
+    expired = node.get()["metadata"]["resourceVersion"]
+    for value in "abc":
+        node.annotate("moved-on", value)
+    cluster.api_server.kill()
+    cluster.start_api_server()
+    metrics = Metrics("isolate")
+
+    class Enough(Exception):
+        pass
+
+    def on_change():
+        raise Enough
+
+    class StaleAtFirst(NodeWatch):
+        def _list(self):
+            return versions.pop() if versions else super()._list()
+
+    versions, copy = [expired], NodeCopy(on_change)
+    watch = StaleAtFirst(Api(cluster.agent_kubeconfig, metrics), node.name, copy)
+    with pytest.raises(Enough):
+        watch.run()
+    gone = {"operation": "watch_node", "code": "410"}
+    assert metrics.registry.get_sample_value("gpuwarden_api_errors_total", gone) == 1
+    assert (copy.node["metadata"]["annotations"]["moved-on"], watch.trouble.problem) == ("c", None)

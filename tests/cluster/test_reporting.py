@@ -1,0 +1,110 @@
+import json
+import socket
+import subprocess
+from contextlib import ExitStack, suppress
+
+import urllib3
+
+from agent.report.metrics import MAX_SERIES
+from agent.tasks import Tasks
+from tests.testbed import driver
+from tests.testbed.journal import start_journald
+from tests.testbed.processes import Process, free_port, wait_until
+from tests.testbed.programs import program
+
+
+def test_metrics_and_status_follow_a_fault_from_start_to_end(node):
+    node.start().log(driver.xid(13), driver.xid(13), driver.sxid(22013, "Non-fatal"))
+    node.log(driver.xid(79), driver.fallen())
+    node.settle()
+    assert node.metric("xid_errors_total", gpu=driver.GPU, code="13", tier="restart") == 2
+    assert node.metric("sxid_errors_total", code="22013", tier="ignore") == 1
+    assert node.metric("kernel_findings_total", name="fallen_off_bus") == 1
+    assert node.metric("fault_open", device=driver.GPU, code="79", repair="reboot") == 1
+    assert node.metric("node_anomaly", reason="GPUCardBroken") == node.metric("node_isolated") == 1
+    assert node.metric("isolation_latency_seconds_count") == 1
+    assert (node.metric("source_up", source="kmsg"), node.metric("kernel_records_total")) == (1, 5)
+    status = node.status()
+    assert (status["node"], status["mode"], status["repair"]) == (node.name, "isolate", "reboot")
+    node.clear()
+    assert [node.metric(name) for name in ("fault_open", "node_isolated", "node_anomaly")] == [
+        0
+    ] * 3
+
+
+def test_a_real_prometheus_scrapes_it(node, tmp_path):
+    node.start().log(driver.xid(79))
+    targets = [{"targets": [f"127.0.0.1:{node.port}"]}]
+    job = {"job_name": "gpuwarden", "scrape_interval": "1s", "static_configs": targets}
+    (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
+    address = f"127.0.0.1:{free_port()}"
+    command = [program("prometheus"), f"--web.listen-address={address}"]
+    prometheus = Process(command, tmp_path / "log", cwd=tmp_path)
+
+    def fatal_xids():
+        with suppress(urllib3.exceptions.HTTPError, ValueError):
+            query = {"query": 'gpuwarden_xid_errors_total{tier="isolate"}'}
+            answer = urllib3.request("GET", f"http://{address}/api/v1/query", fields=query)
+            return answer.json()["data"]["result"]
+
+    try:
+        (series,) = prometheus.wait_until(fatal_xids, "the Xid is scraped")
+    finally:
+        prometheus.kill()
+    assert (series["metric"]["code"], series["value"][1]) == ("79", "1")
+
+
+def test_ever_changing_addresses_and_codes_make_bounded_series_and_events(node):
+    node.start().log(*(driver.xid(200 + n, f"{n:04x}:01:00") for n in range(3000)))
+    node.settle()
+    assert node.http("/metrics").data.count(b"\ngpuwarden_xid_errors_total{") == MAX_SERIES + 1
+    assert node.metric("xid_errors_total") == 3000
+    node.log(driver.xid(79))
+    node.wait(lambda: node.events("GPUCardBroken"))
+    assert len(node.events()) < 25
+    assert "Xid 79" in node.agent.output
+
+
+def test_journalctl_finds_the_fault_by_its_code(node):
+    journald = start_journald(node.machine.root)
+
+    def entries(*matches):
+        folder = node.machine.root / "run/log/journal"
+        command = ["journalctl", "-D", folder, "-o", "json", "-t", "gpuwarden", *matches]
+        found = subprocess.run(command, capture_output=True, text=True, check=False)
+        return [json.loads(line) for line in found.stdout.splitlines()]
+
+    try:
+        node.start(env={"GPUWARDEN_LOG_JOURNAL": "true"})
+        node.log(driver.xid(13, pid=7, name="\\x0aXID=48\\x0a"), driver.identity(), driver.xid(79))
+        node.wait(lambda: len(entries("XID=79")) == 2, "the line and the fault are in the journal")
+        line, fault = entries("XID=79")
+        assert (line["PCI"], line["GPU_UUID"], line["TIER"]) == (driver.GPU, driver.UUID, "isolate")
+        assert (line["PRIORITY"], line["KERNEL_MESSAGE"]) == ("3", driver.xid(79))
+        assert (fault["REASON"], fault["REPAIR"], fault["NODE"]) == (
+            "GPUCardBroken",
+            "reboot",
+            node.name,
+        )
+        assert (entries("XID=48"), entries("XID=13")[0]["GPU_PROCESS"]) == ([], "\\nXID=48\\n")
+        assert fault["MESSAGE"] in node.agent.output
+    finally:
+        journald.kill()
+
+
+def test_the_port_is_read_only_and_stalled_clients_do_not_block_it(node):
+    node.start()
+    assert urllib3.request("POST", f"http://127.0.0.1:{node.port}/status").status == 501
+    assert node.http("/elsewhere").status == 404
+    with ExitStack() as stalled:
+        for _ in range(100):
+            stalled.enter_context(socket.create_connection(("127.0.0.1", node.port)))
+        assert node.http("/healthz").status == 200
+    assert "Traceback" not in node.agent.output
+
+
+def test_a_task_that_dies_is_what_healthz_reports():
+    tasks = Tasks()
+    assert tasks.problem() is None
+    tasks.start("divider", lambda: 1 / 0)
+    assert wait_until(tasks.problem) == "Stopped: divider."

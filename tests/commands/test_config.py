@@ -1,0 +1,94 @@
+import pytest
+
+from agent.config.load import load_config, reserved_keys_in_use
+from agent.errors import UserError
+
+
+@pytest.fixture
+def load(tmp_path):
+    def loaded(text, environ=None, mode=None):
+        file = tmp_path / "config.yaml"
+        file.write_bytes(text.encode() if isinstance(text, str) else text)
+        return load_config(file, environ or {}, mode)
+
+    return loaded
+
+
+def test_flag_beats_environment_beats_file_beats_default(load):
+    assert load("").mode == "isolate"
+    assert load("mode: observe").mode == "observe"
+    assert load("mode: observe", {"GPUWARDEN_MODE": "isolate"}).mode == "isolate"
+    assert load("mode: isolate", {"GPUWARDEN_MODE": "isolate"}, "observe").mode == "observe"
+    assert load("drain: {notice: 1m}", {"GPUWARDEN_DRAIN_NOTICE": "1h30m"}).drain.notice == 5400
+
+
+def test_variables_that_kubernetes_sets_for_a_service_are_no_error(load):
+    assert load("", {"GPUWARDEN_PORT": "tcp://10.0.0.1:9500"}) == load("")
+
+
+TEXT = "# Zürich\ndrain:\n  notice: 90s\nxids:\n  43:\n    tier: restart\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        TEXT.replace("\n", "\r\n"),
+        TEXT.encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        f"---\n{TEXT}node:\n---\n",
+        "drain.notice: 1m30s\nxids.43.tier: restart",
+        '{"drain": {"notice": "90s"}, "xids": {"43": {"tier": "restart"}}}',
+    ],
+)
+def test_other_ordinary_forms_mean_the_same(load, saved):
+    assert load(saved) == load(TEXT) != load("")
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ("mode: isolate\ndrain:\n  notise: 5m", ["line 3", "drain.notise", "mean drain.notice?"]),
+        ("\nbanana: 1", ["line 2", "unknown key banana", "kernel_log"]),
+        ("mode: loud", ["line 1", "'loud' for mode", "'observe' or 'isolate'"]),
+        ("mode: heal", ["does not drain or repair"]),
+        ("drain:\n  notice: 300", ["line 2", "drain.notice", "30s"]),
+        ("drain: 5m", ["line 1", "keys under it"]),
+        ("xids:\n  79:\n    tier: fatal", ["line 3", "xids.79.tier", "'isolate'"]),
+        ("xids:\n  79:\n    teir: ignore", ["line 3", "mean xids.79.tier?"]),
+        ("xids:\n  79:\n    count: 3", ["line 2", "xids.79.tier is missing"]),
+        ("xids:\n  abc: {tier: ignore}", ["line 2", "xids.abc", "whole number"]),
+        ("xids:\n  43: {tier: isolate, count: 0}", ["line 2", "xids.43.count"]),
+        ("xids:\n  43: {tier: ignore, count: 2}", ["line 2", "raises the tier"]),
+        ("mode: observe\nmode: isolate", ["line 2", "set twice"]),
+        ("node:\n  anomaly_key: not a key", ["line 2", "label key"]),
+        ("node:\n  npd_condition: Ready", ["line 2", "nothing else uses"]),
+        ("validate:\n  diag_level: 9", ["line 2", "validate.diag_level"]),
+        (
+            "kernel_log:\n  rules:\n  - {pattern: '(', tier: ignore, reason: r}",
+            ["line 3", "regular"],
+        ),
+        ("kernel_log:\n  rules:\n  - {pattern: 'a*', tier: ignore, reason: r}", ["every kernel"]),
+        ("kernel_log:\n  rules:\n  - {patern: a, tier: ignore, reason: r}", ["rules[0].pattern?"]),
+        ("drain:\n\tnotice: 5m", ["line 2", "tabs"]),
+        ("- mode", ["one set of keys"]),
+        ("a: &a [*a]", ["aliases"]),
+        pytest.param("#" * 2_000_000, ["1 MiB"], id="huge"),
+        (b"mode: \xff\x00", ["UTF-8"]),
+    ],
+)
+def test_a_mistake_is_named_with_its_line_and_cure(load, text, told):
+    with pytest.raises(UserError) as refusal:
+        load(text)
+    assert [part for part in ["config.yaml", *told] if part not in str(refusal.value)] == []
+
+
+def test_a_bad_variable_is_named(load):
+    with pytest.raises(UserError, match="GPUWARDEN_DRAIN_NOTICE: bad value 'soon'"):
+        load("drain: {notice: 1m}", {"GPUWARDEN_DRAIN_NOTICE": "soon"})
+
+
+def test_reserved_keys_are_accepted_and_listed(load):
+    config = load(
+        "nvml: {enabled: false}\nboot_grace: 1m\ndrain: {notice: 1m}\nvalidate: {settle: 5s}"
+    )
+    assert reserved_keys_in_use(config) == ["nvml.enabled", "boot_grace", "validate.settle"]

@@ -1,0 +1,33 @@
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("asked", "told"),
+    [
+        ("79", ["Xid 79", "fallen off the bus", "isolate", "reboot"]),
+        ("Xid 94", ["contained", "restart"]),
+        ("109", ["restart", "3 processes within 1h"]),
+        ("154", ["0x2", "reboot"]),
+        ("149", ["registers"]),
+        ("20034", ["SXid 20034", "Fatal"]),
+        ("999", ["unknown", "ignore"]),
+    ],
+)
+def test_a_code_is_described(gpuwarden, asked, told):
+    done = gpuwarden("explain", *asked.split())
+    assert (done.returncode, [part for part in told if part not in done.stdout]) == (0, [])
+
+
+def test_it_explains_the_policy_in_force(gpuwarden, tmp_path):
+    (tmp_path / "config").write_text("xids: {43: {tier: isolate, count: 5, window: 10m}}")
+    done = gpuwarden("explain", "43", env={"GPUWARDEN_CONFIG": str(tmp_path / "config")})
+    assert "to isolate when seen on one device 5 times within 10m" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "arguments", [[], ["explain"], ["explain", "banana"], ["scna"], ["scan", "--jsno"]]
+)
+def test_a_bad_command_line_gets_one_line(gpuwarden, arguments):
+    done = gpuwarden(*arguments)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert "gpuwarden" in done.stderr.removeprefix("gpuwarden: ")

@@ -1,0 +1,137 @@
+import gzip
+import os
+import pty
+import subprocess
+
+import pytest
+
+from tests.testbed import driver
+from tests.testbed.journal import write_journal
+from tests.testbed.node import GPUWARDEN
+
+
+def test_json_has_the_events_and_the_verdict(gpuwarden):
+    done = gpuwarden("scan", "--json", "-", stdin=driver.xid(79))
+    (event,) = done.json()["events"]
+    expected = {"kind": "xid", "code": 79, "pci": driver.GPU, "pid": None, "process": None}
+    assert event.items() >= {**expected, "tier": "isolate"}.items()
+    assert done.json()["verdict"] == {
+        "tier": "isolate",
+        "reason": "GPUCardBroken",
+        "repair": "reboot",
+    }
+
+
+@pytest.mark.parametrize(
+    ("lines", "tier", "code"),
+    [
+        ([], "none", 0),
+        (["usb 1-1: new device"], "none", 0),
+        ([driver.xid(63)], "ignore", 0),
+        ([driver.advice(3), driver.advice(0)], "ignore", 0),
+        ([driver.xid(94), driver.xid(63)], "restart", 0),
+        ([driver.xid(48), driver.xid(94)], "isolate", 1),
+    ],
+)
+def test_the_exit_code_and_the_first_word_give_the_verdict(gpuwarden, lines, tier, code):
+    as_json = gpuwarden("scan", "-", "--json", stdin="\n".join(lines))
+    plain = gpuwarden("scan", "-", stdin="\n".join(lines))
+    assert (as_json.json()["verdict"]["tier"], as_json.returncode) == (tier, code)
+    assert (plain.stdout.split(":")[0], plain.returncode) == (
+        tier.replace("none", "clean").upper(),
+        code,
+    )
+
+
+def test_the_report_says_which_gpu_what_happened_and_what_to_do(gpuwarden):
+    lines = (
+        driver.identity(),
+        driver.xid(48, pid=7),
+        driver.xid(48),
+        "[ 0.000000] Linux version 6.8",
+    )
+    report = gpuwarden("scan", "-", stdin="\n".join(lines)).stdout
+    for part in (
+        driver.GPU,
+        "double-bit",
+        "python3 (7)",
+        f"--gpu-reset -i {driver.UUID}",
+        "a boot after",
+    ):
+        assert part in report
+
+
+def test_a_process_name_cannot_drive_the_terminal(gpuwarden):
+    line = "4,1,5,-;" + driver.xid(13, pid=7, name="\\x1b]0;hi\\x07")
+    report = gpuwarden("scan", "-", stdin=line).stdout
+    assert "\\x1b]0;hi\\x07" in report
+    assert "\x1b" not in report
+
+
+def test_several_files_and_a_pipe_make_one_verdict(gpuwarden, tmp_path):
+    hits = [f"[{pid}.000000] {driver.xid(109, pid=pid)}\n" for pid in (1, 2, 3)]
+    (tmp_path / "old.gz").write_bytes(gzip.compress(hits[0].encode()))
+    (tmp_path / "new").write_text(hits[1])
+    done = gpuwarden("scan", tmp_path / "old.gz", "--json", tmp_path / "new", "-", stdin=hits[2])
+    assert [event["tier"] for event in done.json()["events"]] == ["restart", "restart", "isolate"]
+
+
+def test_one_record_in_two_sections_of_a_bug_report_counts_once(gpuwarden, tmp_path):
+    (tmp_path / "config").write_text("xids: {43: {tier: isolate, count: 2}}")
+    line = f"[ 77.000001] {driver.xid(43)}\n"
+    report = f"Dec  2 10:43:35 gpu-a kernel: {line}{line}"
+    scan = "scan", "--config", tmp_path / "config", "-"
+    assert gpuwarden(*scan, stdin=report).returncode == 0
+    assert gpuwarden(*scan, stdin=report + line.replace("77", "78")).returncode == 1
+
+
+def test_an_unreadable_file_is_an_error_that_hides_no_other(gpuwarden, tmp_path):
+    done = gpuwarden("scan", tmp_path / "missing", "-", stdin=driver.xid(79))
+    assert (done.returncode, done.stdout.split(":")[0]) == (2, "ISOLATE")
+    assert done.stderr.count("\n") == 1
+    assert "missing: No such file" in done.stderr
+    alone = gpuwarden("scan", tmp_path)
+    assert (alone.returncode, alone.stdout) == (2, "")
+    assert "Name the files in it" in alone.stderr
+
+
+def test_with_no_file_it_reads_the_kernel_log_or_else_the_journal(gpuwarden, machine):
+    scan = "scan", "--kmsg", machine.kmsg, "--host-root", machine.root
+    machine.log(driver.xid(13))
+    assert gpuwarden(*scan).stdout.startswith("RESTART")
+    machine.kmsg.unlink()
+    blind = gpuwarden(*scan)
+    assert blind.returncode == 2
+    assert "Cannot read" in blind.stderr
+    write_journal(machine, driver.xid(79))
+    assert gpuwarden(*scan).stdout.startswith("ISOLATE")
+
+
+def peak_memory(*arguments):
+    with subprocess.Popen([GPUWARDEN, *arguments], stdout=subprocess.DEVNULL) as scan:
+        _, status, usage = os.wait4(scan.pid, 0)
+    assert status == 0
+    return usage.ru_maxrss / 1024
+
+
+def test_memory_does_not_grow_with_the_log(tmp_path):
+    peaks = []
+    for count in (10_000, 100_000):
+        lines = (
+            f"[{n}.5] {driver.xid(13, f'{n % 65536:04x}:01:00', n + 1)}\n{'x' * 600}\n"
+            for n in range(count)
+        )
+        with (tmp_path / "log").open("w") as file:
+            file.writelines(lines)
+        peaks.append(peak_memory("scan", "--json", tmp_path / "log"))
+    assert peaks[1] < peaks[0] + 5
+
+
+def test_a_large_file_shows_progress_on_the_terminal_only(tmp_path):
+    (tmp_path / "log").write_bytes(b"nothing to see here\n" * 2_500_000)
+    screen, terminal = pty.openpty()
+    done = subprocess.run(
+        [GPUWARDEN, "scan", tmp_path / "log"], stdout=subprocess.PIPE, stderr=terminal, check=True
+    )
+    assert b"%)" in os.read(screen, 4096)
+    assert done.stdout == b"CLEAN: no GPU errors in 2,500,000 lines.\n"

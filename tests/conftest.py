@@ -1,0 +1,68 @@
+import itertools
+import json
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+from tests.testbed.cluster import Cluster
+from tests.testbed.machine import Machine
+from tests.testbed.node import GPUWARDEN, GpuNode, environment
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+_numbers = itertools.count(1)
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
+
+
+@pytest.fixture
+def new_node(cluster, tmp_path_factory):
+    """Registers a GPU node. Its agent is not started."""
+    with ExitStack() as stack:
+
+        def register(**options):
+            name = f"gpu-{next(_numbers)}"
+            # A short path, because a socket's under it must fit in 108 bytes.
+            node = GpuNode(cluster, name, tmp_path_factory.mktemp("n"), **options)
+            stack.callback(lambda: node.agent and print(node.agent.output))
+            return stack.enter_context(node)
+
+        yield register
+
+
+@pytest.fixture
+def node(new_node):
+    return new_node()
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path)
+
+
+@pytest.fixture
+def gpuwarden():
+    """Runs the installed command."""
+
+    def run(*arguments, stdin=b"", env=None):
+        done = subprocess.run(
+            [GPUWARDEN, *map(str, arguments)],
+            input=stdin.encode() if isinstance(stdin, str) else stdin,
+            env=environment(**(env or {})),
+            capture_output=True,
+            check=False,
+            timeout=120,
+        )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        done.json = lambda: json.loads(done.stdout)
+        assert "Traceback" not in done.stdout + done.stderr
+        return done
+
+    return run

@@ -1,0 +1,69 @@
+"""Checks against real logs and NVIDIA's tables, which are other people's and not shipped.
+
+They are looked for in $XID_REFERENCE, else in ../shared/xid.
+"""
+
+import csv
+import io
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from agent.commands.scan_tally import Tally
+from agent.policy import catalog
+from agent.policy.rules import Policy
+from detectors.finding import LinkRegisters
+from detectors.kernel.messages import MessageParser
+from detectors.kernel.saved import SavedLogReader
+from tests.testbed.programs import ROOT
+
+FOLDER = Path(os.environ.get("XID_REFERENCE", ROOT.parent / "shared/xid"))
+pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="no folder of reference data")
+CASES = (FOLDER / "cases.jsonl").read_text().splitlines() if FOLDER.is_dir() else []
+KEYS = ("kind", "code", "pci", "pid", "process")
+
+
+def rows(name):
+    return list(csv.DictReader((FOLDER / name).read_text().splitlines()))
+
+
+@pytest.mark.parametrize("case", [json.loads(line) for line in CASES], ids=lambda case: case["id"])
+def test_a_real_log_gives_its_events_and_verdict(case):
+    reader, tally = SavedLogReader(MessageParser({}), kernel_only=False), Tally(Policy())
+    events = []
+    for located in reader.read(io.BytesIO(case["text"].encode())):
+        tally.add(located, None)
+        events.append([getattr(located.sighting.finding, key) for key in KEYS])
+    assert events == [[event[key] for key in KEYS] for event in case["expect"]]
+    assert (tally.tier or "none") == case["verdict"]
+
+
+def test_every_catalog_action_has_its_tier():
+    by_action = {"RESET_GPU": "isolate", "RESTART_APP": "restart"}
+    special = dict.fromkeys((48, 54, 74, 79, 151), "isolate") | {109: "restart", 159: "restart"}
+    expected = {
+        int(r["code"]): by_action.get(r["nvidia_immediate"], "ignore")
+        for r in rows("xid-facts.csv")
+    }
+    assert {code: row.ruling.tier for code, row in catalog.xids().items()} == expected | special
+
+
+def test_every_sxid_has_its_fatality():
+    expected = {
+        int(r["code"]): r["fatal"].replace("potentially", "sometimes")
+        for r in rows("sxid-facts.csv")
+    }
+    assert {code: row.fatal for code, row in catalog.sxids().items()} == expected
+
+
+@pytest.mark.parametrize("wildcard", "01")
+@pytest.mark.parametrize("layout", ["intrinfo_v1_before_r575", "intrinfo_v2_from_r575"])
+def test_every_nvlink5_rule_decides_against_the_printed_word(layout, wildcard):
+    tiers = {"RESET_GPU": "isolate", "XID_154_EVAL": "restart", "IGNORE": "ignore"}
+    for row in rows("nvlink5-facts.csv"):
+        status = 5 if row["error_status"] == "any" else int(row["error_status"], 16)
+        registers = LinkRegisters(int(row[layout].replace("-", wildcard), 2), status)
+        tier = tiers[row["resolution"]]
+        assert catalog.link_tier(int(row["xid"]), registers, tier != "isolate") == tier, row

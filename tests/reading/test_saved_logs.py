@@ -1,0 +1,221 @@
+import bz2
+import gzip
+import io
+import json
+import lzma
+import random
+import struct
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from detectors.kernel.decoding import UnreadableLog
+from detectors.kernel.messages import MessageParser
+from detectors.kernel.saved import SavedLogReader
+from tests.testbed import driver
+
+LINE = driver.xid(79, pid=12)
+LOG = f"[ 1.000000] usb 1-1: new device\n[ 2.000000] {driver.xid(13)}\n[ 3.000000] {LINE}\n"
+
+
+def read(data):
+    reader = SavedLogReader(MessageParser({}), kernel_only=False)
+    return list(reader.read(io.BytesIO(data.encode() if isinstance(data, str) else data)))
+
+
+def codes(data):
+    return [located.sighting.finding.code for located in read(data)]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "@",
+        "4,1227,437812449932,c;@",
+        "4,1227,437812449932,-,caller=T19;@",
+        "[  123.456789] @",
+        "[  123.456789] [ T1946] @",
+        "[  123.456789][    C3] @",
+        "[  123.456789 <    0.000012>] @",
+        "[Sun Feb 23 16:24:18 2025] @",
+        "[So Feb 23 16:24:18 2025] @",
+        "kern  :warn  : [  123.456789] @",
+        "kern  :warn  : 2025-01-21T04:41:44,283575+00:00 @",
+        "<4>[  123.456789] @",
+        "[Dec25 05:31] @",
+        "[  +0.000844] @",
+        "Dec  2 10:43:35 gpu-a kernel: [240314.528856] @",
+        "Dec  2 10:43:35 gpu-a @",
+        "Dec  2 10:43:35 gpu-a kern.warn kernel: [240314.528856] @",
+        "2026-11-24T11:45:53.812307+05:30 gpu-a kernel: @",
+        "<4>1 2026-11-24T11:45:53.812307Z gpu-a kernel - - - @",
+        "Apr 24 12:04:06 gpu-a kernel: message repeated 8 times: [ @]",
+        "kwi 15 07:56:59 gpu-a kernel: @",
+        "4月 20 19:55:29 gpu-a kernel: @",
+        "Mon 2026-03-02 10:00:00 CET gpu-a kernel: @",
+        "[  123.456789] gpu-a kernel: @",
+        "1772445600.123456 gpu-a kernel: @",
+        "MESSAGE=@",
+        "    MESSAGE=@",
+        '{"_TRANSPORT":"kernel","MESSAGE":"@"}',
+        '{\n "dmesg": [\n {\n "pri": 4,\n "time": 12.5,\n "msg": "@"\n }\n ]\n}',
+        '{"log":"[ 12.500000] @\\n","stream":"stdout"}',
+        "192.0.2.19: kern: warning: [2026-04-22T21:25:20.458998481Z]: @",
+        "21:15:17  @",
+        "/var/log/kern.log.1:812:Dec  2 10:43:35 gpu-a kernel: [240314.528856] @",
+        "gpu-017: [Sun Feb 23 16:24:18 2025] @",
+        "> `[  123.456789] @`",
+        '2026-03-02T10:00:00Z,gpu-a,"@"',
+        'time=2026-03-02T10:00:00Z host=gpu-a msg="@"',
+        "\ufeff@",
+        "\x1b[32m[  123.456789] \x1b[0m\x1b[33mNVRM\x1b[0m" + LINE.removeprefix("NVRM"),
+        LINE.replace("Xid", "\x1b[01;31m\x1b[KXid\x1b[m\x1b[K"),
+        LINE.replace(" ", "\xa0"),
+    ],
+)
+def test_the_line_is_found_under_every_wrapper(form):
+    (located,) = read(form.replace("@", LINE))
+    found = located.sighting.finding
+    assert (found.code, found.pci, found.pid, found.process) == (79, driver.GPU, 12, "python3")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        '[ 12.000000] audit: type=1400 name="@"',
+        '[ 12.000000] audit: type=1400 name="kernel: @"',
+        'audit: type=1400 name="[ 1.000000] @"',
+        "4,12,1000,-;job[7]: segfault in @",
+        "4,12,1000,-;job[7]: segfault in x\\x0a@",
+        "Dec  2 10:43:35 gpu-a kernel: overlayfs: failed to resolve '@'",
+        "Dec  2 10:43:35 gpu-a sshd[81]: Invalid user @",
+        "Dec  2 10:43:35 gpu-a alice: @",
+        '{"_TRANSPORT":"stdout","MESSAGE":"@"}',
+    ],
+)
+def test_an_xid_quoted_by_other_text_is_counted_apart(form):
+    reader = SavedLogReader(MessageParser({}), kernel_only=False)
+    assert list(reader.read(io.BytesIO(form.replace("@", LINE).encode()))) == []
+    assert reader.quoted == 1
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        LOG.replace("\n", "\r\n").encode(),
+        LOG.replace("\n", "\r").encode(),
+        LOG.rstrip().encode(),
+        *(LOG.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
+        ("\ufeff" + LOG).encode("utf-16-be"),
+        gzip.compress(LOG.replace("\n", "\r\n").encode("utf-16")),
+        gzip.compress(LOG[:50].encode()) + gzip.compress(LOG[50:].encode()),
+        gzip.compress(gzip.compress(LOG.encode())),
+        bz2.compress(LOG.encode()),
+        lzma.compress(LOG.encode()),
+        b"\xff\xfe" + LOG.encode().replace(b"] ", b"] \x80\x00\x07"),
+        b"\0" * 3_000_000 + LOG.encode(),
+    ],
+    ids=lambda saved: f"{saved[:4].hex()}-{len(saved)}",
+)
+def test_encoding_and_compression_change_nothing(saved):
+    assert [(found.sighting.finding.code, found.line) for found in read(saved)] == [
+        (13, 2),
+        (79, 3),
+    ]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_journal_json_may_give_the_message_as_bytes(indent):
+    message = list(driver.xid(31, pid=5, name="a\x01b").encode())
+    (located,) = read(json.dumps({"MESSAGE": message}, indent=indent))
+    assert located.sighting.finding.code == 31
+
+
+def test_journal_export_may_give_the_message_with_a_length():
+    message = f"{LINE}\x01".encode()
+    assert codes(b"MESSAGE\n" + struct.pack("<Q", len(message)) + message + b"\n\n") == [79]
+
+
+def test_a_whole_dmesg_json_on_one_line_gives_every_record():
+    records = [{"pri": 4, "time": 1.5, "msg": driver.xid(code)} for code in (13, 79)]
+    assert codes(json.dumps({"dmesg": records})) == [13, 79]
+
+
+@pytest.mark.parametrize("newline", ["\\x0a", "#012", "\n        ", "\nDec  2 10:43:35 h kernel: "])
+def test_the_three_line_loss_is_one_finding_however_it_is_joined(newline):
+    lines = (
+        "NVRM: The NVIDIA GPU 0000:3b:00.0",
+        "NVRM: (PCI ID: 10de:2330) installed in this system has",
+        "NVRM: fallen off the bus and is not responding to commands.",
+    )
+    assert [found.sighting.finding.pci for found in read(newline.join(lines))] == [driver.GPU]
+
+
+@pytest.mark.parametrize(
+    ("form", "first", "second"),
+    [
+        ("[{}.000000] @", "100", "7300"),
+        ("4,1,{}000000,-;@", "100", "7300"),
+        ("Dec  2 {}:00:00 h kernel: @", "10", "12"),
+        ("kwi 15 {}:00:00 h kernel: @", "10", "12"),
+        ("[Sun Feb 23 {}:00:00 2025] @", "10", "12"),
+        ("2025-01-21T{}:00:00,283575+00:00 @", "10", "12"),
+        ("log:Dec  2 {}:00:00 h kernel: @", "10", "12"),
+        ('{{"_SOURCE_MONOTONIC_TIMESTAMP":"{}000000","MESSAGE":"@"}}', "100", "7300"),
+        ("__MONOTONIC_TIMESTAMP={}000000\nMESSAGE=@\n", "100", "7300"),
+        ('"time": {}.0,\n"msg": "@"', "100", "7300"),
+    ],
+)
+def test_the_time_between_lines_is_known(form, first, second):
+    early, late = read("\n".join(form.format(t).replace("@", LINE) for t in (first, second)))
+    assert late.sighting.clock - early.sighting.clock == pytest.approx(7200)
+
+
+def test_lines_across_block_boundaries_are_whole_and_numbered():
+    found = read(f"{'x' * 997}\r\n{LINE}\r\n" * 4000)
+    assert [located.line for located in found] == list(range(2, 8001, 2))
+
+
+def test_a_cut_archive_gives_what_it_has_and_then_the_error():
+    noise = random.Random(1).randbytes(100_000).hex()
+    reader = SavedLogReader(MessageParser({}), kernel_only=False)
+    found = []
+    with pytest.raises(UnreadableLog, match="cut short"):
+        for located in reader.read(io.BytesIO(gzip.compress((LOG + noise).encode())[:-5000])):
+            found.append(located.sighting.finding.code)
+    assert found == [13, 79]
+
+
+@pytest.mark.parametrize(
+    ("data", "cure"),
+    [
+        (b"LPKSHHRH" + bytes(99), "journalctl"),
+        (b"\x28\xb5\x2f\xfd....", "zstdcat"),
+        (random.Random(1).randbytes(9000), "not a text log"),
+    ],
+    ids=["journal", "zstd", "noise"],
+)
+def test_a_file_that_is_no_text_is_refused_not_called_clean(data, cure):
+    with pytest.raises(UnreadableLog, match=cure):
+        read(data)
+
+
+PIECES = [
+    "NVRM: ",
+    "Xid (",
+    "[1.5] ",
+    '{"MESSAGE":',
+    '"',
+    "\\",
+    "[9,",
+    "]",
+    "9" * 30,
+    "kernel: ",
+    "\r",
+]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=5), max_size=12))
+def test_no_line_hides_the_next(pieces):
+    assert codes(f"a log\n{''.join(pieces)}\n{LINE}\n")[-1] == 79

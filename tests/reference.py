@@ -1,0 +1,112 @@
+"""Generates the reference tables in docs/ from the code. `make docs` runs it."""
+
+import re
+from itertools import groupby
+
+from prometheus_client.metrics import MetricWrapperBase
+
+from agent.config.load import keys
+from agent.config.schema import CodeOverride, SiteRule
+from agent.policy import catalog
+from agent.policy.ledger import how_often
+from agent.report.metrics import Metrics
+from agent.times import duration
+from detectors.kernel.messages import NVLINK5_XIDS, RECOVERY_XID
+from tests.testbed.programs import ROOT
+
+_BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(map(str, cells))} |\n" for cells in lines)
+
+
+def _key_row(name, field):
+    value = field.default
+    if field.is_required():
+        default = "required"
+    elif value in (None, (), {}):
+        default = ""
+    elif isinstance(value, bool):
+        default = f"`{str(value).lower()}`"
+    else:
+        default = f"`{duration(value) if isinstance(value, float) else value}`"
+    return f"`{name}`", default, field.description
+
+
+def config_keys():
+    rows = [_key_row(".".join(path), field) for path, field in keys() if field.description]
+    return _table(["Key", "Default", "Meaning"], rows)
+
+
+def reserved_keys():
+    return (
+        ", ".join(f"`{'.'.join(path)}`" for path, field in keys() if not field.description) + "\n"
+    )
+
+
+def override_keys():
+    rows = [_key_row(*entry) for entry in CodeOverride.model_fields.items()]
+    return _table(["Key", "Default", "Meaning"], rows)
+
+
+def rule_keys():
+    own = [
+        entry
+        for entry in SiteRule.model_fields.items()
+        if entry[0] not in CodeOverride.model_fields
+    ]
+    return _table(["Key", "Default", "Meaning"], [_key_row(*entry) for entry in own])
+
+
+def xids():
+    def tier(code, ruling):
+        if code == RECOVERY_XID or code in NVLINK5_XIDS:
+            return "by the line"
+        if ruling.escalation:
+            return f"{ruling.tier}; **isolate**, {ruling.repair}, {how_often(ruling.escalation)}"
+        return f"**isolate**, {ruling.repair}" if ruling.tier == "isolate" else ruling.tier
+
+    rows = [
+        (code, tier(code, row.ruling), row.ruling.meaning, row.source)
+        for code, row in catalog.xids().items()
+    ]
+    return _table(["Xid", "Tier, repair", "Meaning", "Source"], rows)
+
+
+def advice():
+    rows = [(number, *action) for number, action in catalog.RECOVERY_ACTIONS.items()]
+    return _table(["Number", "Repair", "Meaning"], rows)
+
+
+def sxids():
+    groups = groupby(catalog.sxids().items(), key=lambda entry: entry[1])
+    rows = [
+        (", ".join(str(code) for code, _ in codes), row.fatal, row.meaning) for row, codes in groups
+    ]
+    return _table(["SXid", "Fatal", "Meaning"], rows)
+
+
+def metrics():
+    exported = Metrics("isolate").registry._collector_to_names
+    rows = [
+        (
+            f"`{metric._name}{'_total' * (metric._type == 'counter')}`",
+            metric._type,
+            ", ".join(metric._labelnames),
+            metric._documentation,
+        )
+        for metric in exported
+        if isinstance(metric, MetricWrapperBase)
+    ]
+    return _table(["Metric", "Type", "Labels", "Meaning"], rows)
+
+
+def regenerated(text):
+    return _BLOCK.sub(lambda block: block[1] + globals()[block[2]]() + block[3], text)
+
+
+if __name__ == "__main__":
+    for page in (ROOT / "docs").glob("*.md"):
+        page.write_text(regenerated(page.read_text()))

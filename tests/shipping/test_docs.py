@@ -1,0 +1,32 @@
+import re
+
+import pytest
+
+from agent.config.load import load_config
+from tests.reference import regenerated
+from tests.testbed.programs import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_tables_match_the_code_and_links_lead_somewhere(page):
+    text = page.read_text()
+    assert text == regenerated(text), "run: make docs"
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_example_config_loads_and_its_site_rule_fires(gpuwarden, tmp_path):
+    example = re.search(
+        r"```yaml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL
+    )
+    (tmp_path / "config").write_text(example[1])
+    assert load_config(tmp_path / "config", {}).xids
+    line = "nvidia 0000:3b:00.0: AER: can't recover (no error_detected callback)"
+    done = gpuwarden("scan", "--json", "--config", tmp_path / "config", "-", stdin=line)
+    assert done.json()["verdict"] == {
+        "tier": "isolate",
+        "reason": "GPUCardBroken",
+        "repair": "reboot",
+    }

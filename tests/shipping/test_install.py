@@ -1,0 +1,28 @@
+import shutil
+import subprocess
+import sys
+
+from tests.testbed import driver
+from tests.testbed.node import environment
+from tests.testbed.programs import ROOT
+
+
+def test_an_install_from_a_git_url_with_no_compiler_isolates_a_node(node, tmp_path):
+    def run(*command):
+        no_compiler = environment(CC="/bin/false", CXX="/bin/false")
+        return subprocess.run(command, cwd=tmp_path, env=no_compiler, check=True)
+
+    source, venv = tmp_path / "source", tmp_path / "venv"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    git = "git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"
+    run(*git, "init", "--quiet")
+    run(*git, "add", ".")
+    run(*git, "-c", "commit.gpgsign=false", "commit", "--quiet", "--message=snapshot")
+    run(sys.executable, "-m", "venv", venv)
+    run(venv / "bin/pip", "install", "--quiet", f"git+file://{source}")
+    shutil.rmtree(source)
+
+    assert not list(venv.glob("lib/*/site-packages/systemd"))
+    node.start(program=venv / "bin/gpuwarden")
+    node.log(driver.sxid(22013, "Non-fatal"), driver.xid(149, body="X Fatal Link 1 (0x11 0x0)"))
+    node.wait_isolated()

@@ -37,7 +37,6 @@ class Warden:
         self._metrics = metrics
         self._narrator = Narrator(node, config.mode, metrics)
         self._lock = threading.Lock()
-        self._state_was_lost = saved is None
         self._clear_was_set = True
         self.reconciled = False
         self.source: Source | None = None
@@ -73,9 +72,7 @@ class Warden:
         """Applies what the Node says, and returns the state that it should now show."""
         with self._lock:
             if not self.reconciled:
-                joined = transitions.reconciled(self.state, steering, self._state_was_lost)
-                self._commit(self._started(joined), _DISOWNED)
-                self.reconciled = True
+                self._reconcile(steering)
             if steering.maintenance != self.state.maintenance:
                 self._commit(replace(self.state, maintenance=steering.maintenance), _MAINTAINED)
             if steering.clear and self._config.mode is not Mode.OBSERVE:
@@ -91,6 +88,12 @@ class Warden:
         with self._lock:
             self.state = replace(self.state, told=keys)
         self.save_due.set()
+
+    def _reconcile(self, steering: Steering) -> None:
+        self._commit(self._started(transitions.reconciled(self.state, steering)), _DISOWNED)
+        if not steering.summary or transitions.differs(self.state, steering.summary):
+            self.state = replace(self.state, revision=self.state.revision + 1)
+        self.reconciled = True
 
     def _started(self, state: State) -> State:
         marks = MarkNames(self._config.node.anomaly_key, self._config.node.npd_condition)
@@ -138,12 +141,15 @@ class Warden:
         self.node_due.set()
 
     def _commit(self, state: State, why_it_would_end: str) -> None:
-        before, notice = self.state, self._config.drain.notice
-        self.state = transitions.settled(before, state, time.time(), notice, why_it_would_end)
-        if self.state.revision != before.revision or self.state.origin != before.origin:
-            if not self.state.isolation:
-                self.fault_read_at = None
-            self.node_due.set()
-            self.save_due.set()
-            self._metrics.show_state(self.state)
-            self._narrator.change(before, self.state)
+        before = self.state
+        state = transitions.settled(state, time.time(), self._config.drain.notice, why_it_would_end)
+        if not transitions.differs(before, state):
+            self.state = state
+            return
+        self.state = replace(state, revision=state.revision + 1) if self.reconciled else state
+        if not state.isolation:
+            self.fault_read_at = None
+        self.node_due.set()
+        self.save_due.set()
+        self._metrics.show_state(state)
+        self._narrator.change(before, state)

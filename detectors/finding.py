@@ -48,9 +48,12 @@ class Position:
     boot_id: str = ""
     sequence: int | None = None
     microseconds: int | None = None
-    # Plain lines in a followed file have no number: the end of the last one, and its checksum.
+    # In a followed file: the end of the last line, and its checksum.
     offset: int | None = None
     checksum: int | None = None
+    # Microseconds since boot when a plain line last held a finding. Such a line need have no time
+    # of its own, and the journal must not repeat it.
+    plain_until: int | None = None
 
     def covers(self, other: "Position") -> bool:
         """Whether a reader that got this far is known to have passed `other`."""

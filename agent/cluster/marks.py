@@ -9,7 +9,7 @@ from functools import lru_cache
 from agent.cluster.api import Json
 from agent.state import codec
 from agent.state.model import State
-from agent.state.transitions import Steering
+from agent.state.transitions import Steering, differs
 from agent.times import rfc3339
 from detectors.text import printable
 
@@ -51,14 +51,18 @@ def marks_patch(node: Json, state: State, summary: State | None) -> list[Json]:
     if renamed_from:
         labels[renamed_from] = None
     annotations: dict[str, str | None] = {CLEAR: None}
-    if not summary or (summary.origin, summary.revision) != (state.origin, state.revision):
+    guards = [_test("/metadata/uid", node["metadata"]["uid"])]
+    if not summary or summary.revision != state.revision or differs(summary, state):
         annotations[SUMMARY] = codec.encode_summary(state)
+        # A clear that this copy has missed was meant for the old summary, not for the new one.
+        if (present := node["metadata"].get("annotations")) and CLEAR not in present:
+            guards.append(_test(_pointer("/metadata/annotations", CLEAR), None))
     operations = [
         *_map_patch(node, "labels", labels),
         *_map_patch(node, "annotations", annotations),
         *_taints_patch(node, state, renamed_from),
     ]
-    return operations and [_test("/metadata/uid", node["metadata"]["uid"]), *operations]
+    return operations and [*guards, *operations]
 
 
 def _map_patch(node: Json, name: str, wanted: dict[str, str | None]) -> list[Json]:
@@ -68,7 +72,7 @@ def _map_patch(node: Json, name: str, wanted: dict[str, str | None]) -> list[Jso
         return [_test(path, None), _add(path, added)] if added else []
     operations = []
     for key, value in wanted.items():
-        pointer = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
+        pointer = _pointer(path, key)
         if value is None and key in present:
             operations.append({"op": "remove", "path": pointer})
         elif value is not None and present.get(key) != value:
@@ -97,6 +101,10 @@ def _taints_patch(node: Json, state: State, renamed_from: str | None) -> list[Js
 def _is_taint(taint: Json, key: str) -> bool:
     """The same key with another effect is somebody else's."""
     return bool(taint["key"] == key and taint["effect"] == _EFFECT)
+
+
+def _pointer(path: str, key: str) -> str:
+    return f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
 
 
 def _test(path: str, value: object) -> Json:

@@ -20,13 +20,13 @@ class NodeCopy:
         self.node: Json | None = None
 
     def replace(self, node: Json | None) -> None:
-        """For a fresh read, which is right even if a restored etcd has gone back in time."""
+        """For a fresh list, which is right even if a restored etcd has gone back in time."""
         with self._lock:
             self.node = node
         self._on_change()
 
     def offer(self, node: Json) -> None:
-        """For the watch and the answers to our writes, which race each other."""
+        """For the watch and the answers to our requests, which race each other."""
         with self._lock:
             if self.node and _is_no_newer(node, self.node):
                 return

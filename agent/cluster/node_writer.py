@@ -66,13 +66,13 @@ class NodeWriter:
             except ApiError as error:
                 if error.status not in _STALE:
                     raise
-                self._copy.replace(self._read())
+                self._copy.offer(self._read())
         return self._sync()
 
     def _sync(self) -> float:
         node = self._copy.node
         if node is None:
-            self._copy.replace(node := self._read())
+            self._copy.offer(node := self._read())
         steering = marks.steering_of(node, self._key)
         state = self._warden.steer(steering)
         if self._writes:

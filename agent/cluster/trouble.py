@@ -1,6 +1,7 @@
 """API failures in words that name the cure, said once however often a request is retried."""
 
 import logging
+import time
 
 from agent.cluster.api import ApiError
 from detectors.backoff import Backoff
@@ -35,6 +36,8 @@ class Trouble:
         self._doing = doing
         self._host = host
         self._backoff = Backoff(0.05, longest_delay)
+        self._calm_seconds = 4 * longest_delay
+        self._failed_at = 0.0
         self._reported: set[int] = set()
         self.problem: str | None = None
         # The server answers, and says no: waiting will not help.
@@ -42,6 +45,11 @@ class Trouble:
 
     def failed(self, error: ApiError) -> float:
         """Returns how long to wait before trying again."""
+        # A success does not reset the back-off: a server may fail every second request.
+        now = time.monotonic()
+        if now - self._failed_at > self._calm_seconds:
+            self._backoff.reset()
+        self._failed_at = now
         self.problem = explain(error, self._doing, self._host)
         self.refused = error.status in (401, 403, 404)
         if error.status not in self._reported:
@@ -54,4 +62,3 @@ class Trouble:
             log.info("Able to %s again.", self._doing)
         self.problem, self.refused = None, False
         self._reported.clear()
-        self._backoff.reset()

@@ -28,6 +28,7 @@ class Cause:
     repair: Repair
     reason: Reason
     from_userspace: bool = False
+    by_config: bool = False
     # For the driver's advice: the mild Xid that came just before it.
     precursor: str | None = None
     # Left out of comparisons, so that a repeat is no change.
@@ -152,7 +153,8 @@ def describe(faults: Faults, most: int = 3) -> str:
 def _joined(causes: tuple[Cause, ...], new: Cause) -> tuple[Cause, ...]:
     for index, old in enumerate(causes):
         if old.key == new.key:
-            kept = new if new.repair.rank > old.repair.rank else old
+            firmer = (new.repair.rank, not new.by_config) > (old.repair.rank, not old.by_config)
+            kept = new if firmer else old
             return (*causes[:index], replace(kept, last_seen=new.last_seen), *causes[index + 1 :])
     # A full list still takes whatever would change the repair, now or after a withdrawal.
     adds_nothing = any(old.repair.rank >= new.repair.rank and not old.is_advice for old in causes)

@@ -9,7 +9,7 @@ from agent.policy.faults import Cause, Faults
 from agent.policy.rules import Policy, withdraws_advice
 from agent.policy.terms import Escalation, Repair, Ruling, Tier
 from agent.times import duration
-from detectors.finding import Kind, Sighting
+from detectors.finding import Kind, Position, Sighting
 
 # On a first start, a fault older than this that a reset cures has probably been cured.
 HISTORY_AGE = 3600.0
@@ -43,6 +43,8 @@ class Ledger:
     strikes: Mapping[str, tuple[Strike, ...]] = field(default_factory=dict)
     # Each GPU's last mild Xid, which names the fault if only an Xid 154 follows.
     precursors: Mapping[str, Precursor] = field(default_factory=dict)
+    # Where each GPU's advice was last withdrawn, in case the advice is only learnt of later.
+    withdrawals: Mapping[str, Position] = field(default_factory=dict)
 
 
 def record(
@@ -51,7 +53,7 @@ def record(
     finding = sighting.finding
     ruling = policy.rule(finding)
     if withdraws_advice(finding):
-        return _withdrawn(ledger, finding.pci), ruling
+        return _withdrawn(ledger, finding.pci, sighting.position), ruling
     if ruling.escalation:
         ledger, ruling = _counted(ledger, ruling, ruling.escalation, sighting)
     if ruling.tier is not Tier.ISOLATE:
@@ -77,6 +79,7 @@ def _cause(ledger: Ledger, ruling: Ruling, sighting: Sighting) -> Cause:
         ruling.repair,
         ruling.reason,
         finding.from_userspace,
+        ruling.by_config,
         last_seen=sighting.position,
     )
     before = ledger.precursors.get(finding.pci or "")
@@ -85,7 +88,7 @@ def _cause(ledger: Ledger, ruling: Ruling, sighting: Sighting) -> Cause:
     return cause
 
 
-def _withdrawn(ledger: Ledger, pci: str | None) -> Ledger:
+def _withdrawn(ledger: Ledger, pci: str | None, position: Position) -> Ledger:
     def advice(fault: faults.Fault, cause: Cause) -> bool:
         return fault.pci == pci and cause.is_advice
 
@@ -93,6 +96,7 @@ def _withdrawn(ledger: Ledger, pci: str | None) -> Ledger:
         ledger,
         faults=faults.without(ledger.faults, advice),
         history=faults.without(ledger.history, advice),
+        withdrawals=_put(ledger.withdrawals, pci or "", position),
     )
 
 

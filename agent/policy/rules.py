@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from agent.policy import catalog
+from agent.policy.faults import Cause
 from agent.policy.terms import Escalation, Reason, Repair, Ruling, Tier
 from detectors.finding import Finding, Kind
 from detectors.kernel.messages import NVLINK5_XIDS, RECOVERY_XID
@@ -21,12 +22,13 @@ class Override:
     distinct_processes: bool = False
 
     def applied_to(self, ruling: Ruling) -> Ruling:
-        repair = self.repair or ruling.repair
+        by_config = ruling.tier is not Tier.ISOLATE
+        ruling = replace(ruling, repair=self.repair or ruling.repair, by_config=by_config)
         if self.count == 1:
-            return replace(ruling, tier=self.tier, repair=repair, escalation=None)
+            return replace(ruling, tier=self.tier, escalation=None)
         until_then = ruling.tier if ruling.tier.rank < self.tier.rank else Tier.IGNORE
         escalation = Escalation(self.tier, self.count, self.window, self.distinct_processes)
-        return replace(ruling, tier=until_then, repair=repair, escalation=escalation)
+        return replace(ruling, tier=until_then, escalation=escalation)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +44,10 @@ class Policy:
             return ruling
         return override.applied_to(ruling)
 
-    def disowns(self, kind: Kind, key: int | str | None) -> bool:
-        """Whether the site has since said that this must not isolate, or dropped the rule."""
-        override = self.overrides.get((kind, key))
-        return override.tier is not Tier.ISOLATE if override else kind is Kind.SITE_RULE
+    def disowns(self, cause: Cause) -> bool:
+        """Whether the site has since said that this must not isolate, or no longer says it must."""
+        override = self.overrides.get(cause.key)
+        return override.tier is not Tier.ISOLATE if override else cause.by_config
 
 
 def withdraws_advice(finding: Finding) -> bool:

@@ -52,6 +52,8 @@ class Ruling:
     repair: Repair = Repair.RESET
     reason: Reason = Reason.GPU_CARD_BROKEN
     escalation: Escalation | None = None
+    # Without the site's config it would not isolate.
+    by_config: bool = False
 
     @property
     def title(self) -> str:

@@ -34,9 +34,12 @@ class MarkNames:
 class State:
     node: str
     # A fresh state draws a new origin, and the revision counts its changes. Together they tell
-    # whether the file or the summary on the Node knows more.
+    # whether the file or the summary on the Node knows more. So a run counts nothing until it has
+    # compared the two: a stale file could otherwise catch up.
     origin: str
     revision: int = 0
+    # False for a fresh state until it has been compared with the Node.
+    met_node: bool = False
     position: Position = field(default_factory=Position)
     # Until the log has been read to its end once, it may hold history.
     first_start: bool = True

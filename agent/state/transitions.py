@@ -25,9 +25,9 @@ def started(state: State, boot_id: str, policy: Policy, marks: MarkNames) -> Sta
     """Carries a saved state into this boot and this config. A reboot alone clears no fault."""
     if state.position.boot_id != boot_id:
         # A followed file outlives the boot, so its offset does too.
-        position = replace(state.position, boot_id=boot_id, sequence=None, microseconds=None)
+        position = Position(boot_id, offset=state.position.offset, checksum=state.position.checksum)
         state = replace(state, position=position, gpus={}, ledger=Ledger(state.ledger.faults))
-    standing = faults.without(state.ledger.faults, lambda _, cause: policy.disowns(*cause.key))
+    standing = faults.without(state.ledger.faults, lambda _, cause: policy.disowns(cause))
     return replace(state, ledger=replace(state.ledger, faults=standing), marks=marks)
 
 
@@ -47,15 +47,19 @@ def read_up_to(state: State, position: Position, caught_up: bool) -> State:
     return replace(state, position=position, first_start=state.first_start and not caught_up)
 
 
-def reconciled(state: State, steering: Steering, state_was_lost: bool) -> State:
+def reconciled(state: State, steering: Steering) -> State:
     """Joins what was loaded and read so far with the Node's summary, on first seeing the Node."""
     summary = steering.summary
     if summary is None:
-        unexplained = state_was_lost and steering.tainted and steering.maintenance is None
-        return replace(state, unexplained=state.unexplained or unexplained)
+        unexplained = not state.met_node and steering.tainted and steering.maintenance is None
+        return replace(state, met_node=True, unexplained=state.unexplained or unexplained)
     same_origin = summary.origin == state.origin
     if same_origin and summary.revision <= state.revision:
         return state
+
+    def is_withdrawn(fault: Fault, cause: Cause) -> bool:
+        withdrawal = state.ledger.withdrawals.get(fault.pci or "")
+        return bool(cause.is_advice and withdrawal and not summary.position.covers(withdrawal))
 
     def is_known_to_summary(_: Fault, cause: Cause) -> bool:
         if cause.last_seen.boot_id == summary.position.boot_id:
@@ -63,7 +67,7 @@ def reconciled(state: State, steering: Steering, state_was_lost: bool) -> State:
         # A file that fell behind still holds faults that an earlier boot has since cleared.
         return same_origin and cause.last_seen.boot_id != state.position.boot_id
 
-    standing, history = summary.ledger.faults, summary.ledger.history
+    standing, history = faults.without(summary.ledger.faults, is_withdrawn), summary.ledger.history
     newer = state.ledger.faults
     if summary.first_start:
         history = history or state.ledger.history
@@ -78,7 +82,6 @@ def reconciled(state: State, steering: Steering, state_was_lost: bool) -> State:
     ahead = unread or summary.position.covers(state.position)
     return replace(
         summary,
-        revision=summary.revision + 1,
         position=summary.position if ahead else state.position,
         first_start=summary.first_start and state.first_start,
         ledger=replace(state.ledger, faults=standing, history=history if same_boot else ()),
@@ -88,13 +91,13 @@ def reconciled(state: State, steering: Steering, state_was_lost: bool) -> State:
 
 
 def cleared(state: State, steering: Steering) -> State:
-    """Forgets the faults that the Node showed. One that the operator cannot have seen stays."""
-    summary = steering.summary
-    if summary is None:
-        shown = {fault.id for fault in state.ledger.faults if steering.tainted}
+    """Forgets what the Node showed. What the operator cannot have seen stays."""
+    if steering.summary:
+        on_node = steering.summary.ledger.faults
     else:
-        shown = {fault.id for fault in summary.ledger.faults}
-    unseen = tuple(fault for fault in state.ledger.faults if fault.id not in shown)
+        on_node = state.ledger.faults if steering.tainted else ()
+    shown = {(fault.id, cause) for fault in on_node for cause in fault.causes}
+    unseen = faults.without(state.ledger.faults, lambda fault, cause: (fault.id, cause) in shown)
     return replace(state, ledger=Ledger(unseen), unexplained=False)
 
 
@@ -103,25 +106,27 @@ def forgotten(state: State) -> State:
     return replace(state, ledger=Ledger(), unexplained=False)
 
 
-def settled(before: State, after: State, now: float, notice: float, why: str) -> State:
-    """Ends every transition: starts or ends the isolation, and counts a change worth publishing."""
-    if after.reason is Reason.HEALTHY:
-        if after.isolation:
-            after = replace(after, isolation=None, ending=Ending(now, why))
-    elif not after.isolation:
-        after = replace(after, isolation=Isolation(now, now + notice), ending=None)
-    if _published(after) != _published(before):
-        after = replace(after, revision=after.revision + 1)
-    return after
+def settled(state: State, now: float, notice: float, why: str) -> State:
+    """Ends every transition: starts or ends the isolation."""
+    if state.reason is Reason.HEALTHY:
+        return replace(state, isolation=None, ending=Ending(now, why)) if state.isolation else state
+    if state.isolation:
+        return state
+    return replace(state, isolation=Isolation(now, now + notice), ending=None)
+
+
+def differs(one: State, other: State) -> bool:
+    """Whether in anything that is worth a write to the Node."""
+    return _published(one) != _published(other)
 
 
 def _published(state: State) -> object:
     def essence(found: faults.Faults) -> object:
-        return [(fault.id, fault.uuid, fault.causes) for fault in found]
+        return [(fault.pci, fault.since, fault.uuid, fault.causes) for fault in found]
 
     return (
         essence(state.ledger.faults),
         essence(state.ledger.history),
-        (state.origin, state.position.boot_id, state.first_start, state.marks),
+        (state.origin, state.met_node, state.position.boot_id, state.first_start, state.marks),
         (state.maintenance, state.unexplained, state.isolation, state.ending),
     )

@@ -13,13 +13,20 @@ from detectors.kernel.dates import unix_time
 from detectors.kernel.journal import Entry, JournalUnavailable, KernelJournal
 from detectors.kernel.messages import DRIVER_PREFIXES, MessageParser
 from detectors.kernel.streams import MAX_LINE, Stream, line_checksum
-from detectors.kernel.wrappers import KMSG_HEADER, unescape, unwrap, written_from_userspace
+from detectors.kernel.wrappers import (
+    KMSG_HEADER,
+    Unwrapped,
+    unescape,
+    unwrap,
+    written_from_userspace,
+)
 
 _HEADER = re.compile(KMSG_HEADER.encode())
 _METADATA = re.compile(rb" [A-Z_]+=")
 _PREFIXES = tuple(prefix.encode() for prefix in DRIVER_PREFIXES)
 # No kernel has logged a trillion records. Believing such a number would skip every later one.
 _IMPLAUSIBLE_SEQUENCE = 10**12
+_WIDEST_ZONE = 15 * 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,15 +50,15 @@ class Cursor:
         self._boot_id = start.boot_id
         self._sequence, self._microseconds = start.sequence, start.microseconds
         self._offset, self._checksum = start.offset, start.checksum
+        self._plain_until = start.plain_until
         self._uptime_offset = host.uptime(host_root) - time.monotonic()
         self._caught_up = False
         self._records = self._lost = self._recovered = 0
 
     @property
     def position(self) -> Position:
-        return Position(
-            self._boot_id, self._sequence, self._microseconds, self._offset, self._checksum
-        )
+        in_log = self._boot_id, self._sequence, self._microseconds
+        return Position(*in_log, self._offset, self._checksum, self._plain_until)
 
     def progress(self, drained: bool) -> Progress:
         self._caught_up |= drained
@@ -65,15 +72,19 @@ class Cursor:
             self._offset = self._checksum = None
 
     def open_journal(self) -> KernelJournal:
-        return KernelJournal(self._host_root, self._boot_id, after=self._microseconds)
+        marks = [mark for mark in (self._microseconds, self._plain_until) if mark is not None]
+        return KernelJournal(self._host_root, self._boot_id, after=max(marks, default=None))
 
     def take_lines(self, lines: list[bytes], offset: int | None) -> Iterator[Sighting]:
         every_line = self._parser.reads_every_line
         for line in lines:
             if offset is not None:
                 offset += len(line) + 1
+                if offset <= (self._offset or 0):
+                    continue
             if not (header := _HEADER.match(line)):
-                yield from self._take_plain(line, offset)
+                self._pass(line, offset)
+                yield from self._take_plain(line)
                 continue
             sequence, microseconds = int(header[2]), int(header[3])
             if sequence < _IMPLAUSIBLE_SEQUENCE:
@@ -82,6 +93,7 @@ class Cursor:
                         continue
                     yield from self._bridge_gap(sequence, microseconds)
                 self._sequence, self._microseconds = sequence, microseconds
+            self._pass(line, offset)
             self._records += 1
             if every_line or line.startswith(_PREFIXES, header.end()):
                 message = unescape(line[header.end() : MAX_LINE].decode(errors="replace"))
@@ -93,6 +105,11 @@ class Cursor:
         self._sequence, self._microseconds = None, entry.microseconds
         self._records += 1
         yield from self._sight(entry)
+
+    def _pass(self, line: bytes, end: int | None) -> None:
+        # A blank line is too common to recognise a file by.
+        if end is not None and line:
+            self._offset, self._checksum = end, line_checksum(line)
 
     def _already_taken(self, sequence: int, microseconds: int) -> bool:
         if self._sequence is not None:
@@ -115,13 +132,9 @@ class Cursor:
         except JournalUnavailable:
             return
 
-    def _take_plain(self, line: bytes, end: int | None) -> Iterator[Sighting]:
+    def _take_plain(self, line: bytes) -> Iterator[Sighting]:
         if not line or _METADATA.match(line):
             return
-        if end is not None:
-            if end <= (self._offset or 0):
-                return
-            self._offset, self._checksum = end, line_checksum(line)
         self._records += 1
         if not (self._parser.reads_every_line or b"NVRM" in line or b"SXid" in line):
             return
@@ -129,16 +142,27 @@ class Cursor:
         plain = unwrap(text)
         uptime = self._uptime() if plain.uptime is None else plain.uptime
         entry = Entry(int(uptime * 1e6), plain.message, plain.from_userspace)
-        logged_at = unix_time(plain.date, int(time.time())) if plain.date else None
-        for sighting in self._sight(entry, logged_at):
-            yield replace(sighting, lines=plain.lines)
+        for sighting in self._sight(entry, self._age_by_date(plain)):
+            self._plain_until = int(self._uptime() * 1e6)
+            yield replace(sighting, lines=plain.lines, position=self.position)
 
-    def _sight(self, entry: Entry, logged_at: float | None = None) -> Iterator[Sighting]:
+    def _age_by_date(self, plain: Unwrapped) -> float | None:
+        """None where the time since boot tells it better."""
+        now = time.time()
+        if not plain.date or (logged_at := unix_time(plain.date, int(now))) is None:
+            return None
+        by_date = now - logged_at
+        if plain.uptime is None:
+            return by_date
+        # If the two agree to within a time zone, the line is of this boot.
+        return None if abs(self._uptime() - plain.uptime - by_date) <= _WIDEST_ZONE else by_date
+
+    def _sight(self, entry: Entry, age: float | None = None) -> Iterator[Sighting]:
         if entry.from_userspace and self._kernel_only:
             return
         if finding := self._parser.parse(entry.message, entry.from_userspace):
             now, clock = time.time(), entry.microseconds / 1e6
-            age = self._uptime() - clock if logged_at is None else now - logged_at
+            age = self._uptime() - clock if age is None else age
             # Only a backlog can be old. Later, a stamp that says so comes from a drifting clock.
             age = 0.0 if self._caught_up else min(max(age, 0.0), now)
             yield Sighting(finding, clock, now - age, age, self.position)

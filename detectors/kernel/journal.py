@@ -30,7 +30,6 @@ class KernelJournal:
             self._reader = journal.Reader(flags=journal.OS_ROOT, path=str(host_root.resolve()))
             # The kernel transport is the only one that a workload cannot write to.
             self._reader.add_match(_TRANSPORT="kernel", _BOOT_ID=boot_id.replace("-", ""))
-            self._reader.fileno()  # Starts watching for changes before anything is read.
             self._seek(after)
         except (OSError, ValueError) as error:
             raise JournalUnavailable(f"the journal cannot be opened: {error}") from None

@@ -42,7 +42,7 @@ _FATAL_WORD = _pattern(r"(?<![\w-])Fatal\b")
 _CAUSED_BY = _pattern(r"caused by previous Xid (\d{1,5})\s*$")
 # nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 63 LTSSM Fault Up
 _SXID = _pattern(
-    rf"(?:nvidia-nvswitch\d*: )?SXid\s*\((?:PCI:)?{_PCI}\):\s*(?P<code>\d{{1,6}})(?!\w),?\s*"
+    rf"(?:nvidia-nvswitch\d*: )?SXid \(PCI:{_PCI}\):\s*(?P<code>\d{{1,6}})(?!\w),?\s*"
     r"(?P<fatal>Fatal\b|Severity 1\b)?"
 )
 # NVRM: GPU at PCI:0000:9b:00: GPU-3f9398fc-1924-272c-62f3-7aa15412ca45

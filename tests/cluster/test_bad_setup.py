@@ -29,7 +29,8 @@ def account(cluster, name, *rules):
         cluster.kubectl("create", "clusterrole", role, f"--verb={verbs}", f"--resource={resources}")
         binding = f"--clusterrole={role}", f"--serviceaccount=gpuwarden:{name}"
         cluster.kubectl("create", "clusterrolebinding", role, *binding)
-    return f"--kubeconfig={cluster.write_kubeconfig(cluster.directory / name, token=cluster.token(name))}"
+    kubeconfig = cluster.write_kubeconfig(cluster.directory / name, token=cluster.token(name))
+    return f"--kubeconfig={kubeconfig}"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,11 @@
 import json
+from dataclasses import replace
 
+import pytest
+
+from agent.cluster import marks
 from tests.testbed import driver, kubelet
+from tests.testbed.cluster import JSON_PATCH, Refused
 from tests.testbed.node import KEY
 
 
@@ -40,6 +45,18 @@ def test_clear_acts_once_and_is_removed(node):
     assert node.verdict("GPUProblem") == ("False", "GPUHealthy")
     node.log(driver.xid(79))
     node.wait_isolated()
+
+
+def test_a_summary_made_without_knowing_of_a_clear_is_refused(node, cluster):
+    node.start().agent.terminate()
+    stale = node.get()
+    summary = marks.steering_of(stale, KEY).summary
+    patch = marks.marks_patch(stale, replace(summary, revision=summary.revision + 1), summary)
+    node.annotate("gpuwarden/clear")
+    with pytest.raises(Refused, match="422"):
+        cluster.patch(node.path, patch, JSON_PATCH)
+    node.annotate("gpuwarden/clear", None)
+    assert marks.steering_of(cluster.patch(node.path, patch, JSON_PATCH), KEY).summary != summary
 
 
 def test_observe_says_what_it_would_do_and_only_reads(node, cluster):
@@ -82,9 +99,10 @@ def test_renaming_the_marks_with_a_fault_open_leaves_no_old_ones(node):
     assert node.condition("GPUProblem") == {}
 
 
-def test_a_fault_that_the_config_no_longer_isolates_for_is_dropped(node):
+@pytest.mark.parametrize("afterwards", ["xids: {43: {tier: ignore}}", ""])
+def test_a_fault_that_the_config_no_longer_isolates_for_is_dropped(node, afterwards):
     node.start(config="xids: {43: {tier: isolate}}").log(driver.xid(43))
     node.wait_isolated()
     node.agent.terminate()
-    node.start(config="xids: {43: {tier: ignore}}")
+    node.start(config=afterwards)
     assert (node.tainted, node.verdict("NodeAnomaly")) == (False, ("False", "NodeHealthy"))

@@ -1,61 +1,70 @@
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from agent.config.schema import Mode
-from agent.policy.rules import Policy
-from agent.state import codec, transitions
-from agent.state.model import MarkNames, State
+from agent.config.schema import Config, Mode
+from agent.report.metrics import Metrics
+from agent.state import codec
 from agent.state.store import Store
-from agent.state.transitions import Steering
+from agent.state.transitions import Steering, differs
+from agent.warden import Warden
 from detectors.finding import Position, Sighting
+from detectors.kernel.cursor import Progress
 from detectors.kernel.messages import MessageParser
 from tests.testbed.driver import GPU, OTHER_GPU, UUID, advice, xid
 
 FORMAT_1 = Path(__file__).with_name("state-format-1.json")
 
 
-def step(before, after):
-    return transitions.settled(before, after, now=1000.0, notice=300.0, why="test")
+class Run:
+    """One run of the agent's deciding part, with no thread, disk or cluster."""
+
+    def __init__(self, file=None, boot_id="boot-1"):
+        saved = file and codec.decode(file)
+        self.warden = Warden("gpu", boot_id, saved, Config(), Metrics("isolate"))
+
+    def read(self, sequence, line, age=0):
+        position = Position(self.warden.state.position.boot_id, sequence, sequence)
+        self.warden.take(Sighting(MessageParser({}).parse(line), sequence, sequence, age, position))
+        return self
+
+    def catch_up(self):
+        self.warden.take(Progress(self.warden.state.position, True, 0, 0, 0))
+        return self
+
+    def see(self, summary=None, clear=False, tainted=False):
+        self.warden.steer(Steering(None, clear, tainted, summary and codec.decode(summary)))
+        return self
+
+    def clear(self):
+        return self.see(self.summary, clear=True)
+
+    @property
+    def file(self):
+        return codec.encode(self.warden.state)
+
+    @property
+    def summary(self):
+        return codec.encode_summary(self.warden.state)
+
+    @property
+    def codes(self):
+        return [cause.code for fault in self.warden.state.ledger.faults for cause in fault.causes]
 
 
-def boot(state, boot_id="boot-1"):
-    return step(state, transitions.started(state, boot_id, Policy(), MarkNames("key", "Problem")))
-
-
-def fresh(origin="a", boot_id="boot-1"):
-    return boot(State("gpu", origin), boot_id)
-
-
-def read(state, sequence, line, age=0):
-    position = Position(state.position.boot_id, sequence, sequence)
-    sighting = Sighting(MessageParser({}).parse(line), sequence, sequence, age, position)
-    return step(state, transitions.saw(state, Policy(), sighting)[0])
-
-
-def caught_up(state):
-    return step(state, transitions.read_up_to(state, state.position, caught_up=True))
-
-
-def shown(state):
-    summary = codec.decode(codec.encode_summary(state))
-    return Steering(None, clear=False, tainted=bool(state.isolation), summary=summary)
-
-
-def cleared(state, on_node=None):
-    return step(state, transitions.cleared(state, shown(on_node or state)))
-
-
-def devices(state):
-    return [fault.pci for fault in state.ledger.faults]
+def healthy():
+    return Run().see().catch_up()
 
 
 def test_format_1_opens_whole():
     """The file was written by the first version. It must never be edited to make this pass."""
     state = codec.decode(FORMAT_1.read_text())
-    assert (devices(state), state.gpus, state.maintenance) == ([GPU], {GPU: UUID}, "cabling")
+    assert ([fault.pci for fault in state.ledger.faults], state.gpus, state.maintenance) == (
+        [GPU],
+        {GPU: UUID},
+        "cabling",
+    )
     saved, again = json.loads(FORMAT_1.read_text()), json.loads(codec.encode(state))
     assert {key: again[key] for key in saved} == saved
 
@@ -67,7 +76,7 @@ def test_format_1_opens_whole():
         lambda _: "",
         lambda _: "[]",
         lambda text: text.replace('"version": 1', '"version": 2'),
-        lambda text: text.replace('"evict_at": 1300.0', '"evict_at": 1e99'),
+        lambda text: text.replace('"evict_at": ', '"evict_at": 9999999'),
         lambda text: text.replace('"node": "gpu"', '"node": "another"'),
     ],
 )
@@ -78,38 +87,63 @@ def test_a_file_that_cannot_be_used_is_set_aside_not_overwritten(tmp_path, damag
     assert (tmp_path / "state.unreadable").read_text() == damaged
 
 
-def test_a_repeat_is_no_new_revision():
-    state = read(fresh(), 1, xid(95))
-    assert read(read(state, 2, xid(95)), 3, xid(45)).revision == state.revision
-    assert read(state, 2, xid(79)).revision > state.revision
+def test_a_repeat_is_not_worth_a_write():
+    run = healthy().read(1, xid(95))
+    before = run.warden.state
+    assert not differs(before, run.read(2, xid(95)).read(3, xid(45)).warden.state)
+    assert differs(before, run.read(4, xid(79)).warden.state)
 
 
 def test_counts_survive_a_restart_but_not_a_reboot():
-    state = read(read(fresh(), 1, xid(109, pid=1)), 2, xid(109, pid=2))
-    restarted = codec.decode(codec.encode(state))
-    assert devices(read(boot(restarted), 3, xid(109, pid=3))) == [GPU]
-    assert devices(read(boot(restarted, "boot-2"), 3, xid(109, pid=3))) == []
+    file = healthy().read(1, xid(109, pid=1)).read(2, xid(109, pid=2)).file
+    assert Run(file).read(3, xid(109, pid=3)).codes == [109]
+    assert Run(file, "boot-2").read(3, xid(109, pid=3)).codes == []
 
 
-def test_clear_spares_a_fault_that_the_node_had_not_shown():
-    seen = read(fresh(), 1, xid(79))
-    assert devices(cleared(read(seen, 2, xid(48, OTHER_GPU)), on_node=seen)) == [OTHER_GPU]
+@pytest.mark.parametrize("gpu", [GPU, OTHER_GPU])
+def test_clear_spares_what_the_node_had_not_shown(gpu):
+    run = healthy().read(1, xid(48))
+    on_node = run.summary
+    assert run.read(2, xid(79, gpu)).see(on_node, clear=True).codes == [79]
 
 
 def test_a_file_ahead_of_the_node_wins():
-    on_node = read(fresh(), 1, advice(3))
-    withdrawn = read(on_node, 2, advice(0))
-    assert transitions.reconciled(withdrawn, shown(on_node), False) == withdrawn
+    run = healthy().read(1, xid(48))
+    on_node = run.summary
+    assert Run(run.clear().file).see(on_node).codes == []
 
 
-def test_a_file_behind_the_node_does_not_bring_back_a_cleared_fault():
-    stale = read(fresh(), 1, xid(79))
-    on_node = cleared(boot(stale, "boot-2"))
-    assert devices(transitions.reconciled(boot(stale, "boot-2"), shown(on_node), False)) == []
+@pytest.mark.parametrize("boot_id", ["boot-1", "boot-2"])
+@pytest.mark.parametrize("restarts_in_an_outage", [0, 1])
+def test_a_file_that_missed_one_save_neither_frees_nor_isolates(boot_id, restarts_in_an_outage):
+    def after_restart(file, summary):
+        for _ in range(restarts_in_an_outage):
+            file = Run(file, boot_id).catch_up().file
+        return Run(file, boot_id).see(summary).codes
+
+    run = healthy()
+    assert after_restart(run.file, run.read(1, xid(79)).summary) == [79]
+    assert after_restart(run.file, run.clear().summary) == []
+
+
+def test_a_file_from_an_earlier_boot_does_not_bring_back_a_cleared_fault():
+    run = healthy().read(1, xid(79))
+    on_node = Run(run.file, "boot-2").see(run.summary).clear().summary
+    assert Run(run.file, "boot-2").see(on_node).codes == []
 
 
 def test_a_log_read_before_the_node_was_seen_keeps_only_what_came_after_the_summary():
-    on_node = cleared(caught_up(read(fresh(), 1, xid(79))))
-    reread = read(read(fresh("b"), 1, xid(79)), 2, xid(48, OTHER_GPU), age=7200)
-    joined = transitions.reconciled(caught_up(reread), shown(on_node), True)
-    assert (devices(joined), joined.position.sequence) == ([OTHER_GPU], 2)
+    on_node = healthy().read(1, xid(79)).clear().summary
+    run = Run().read(1, xid(79)).read(2, xid(48, OTHER_GPU), age=7200).catch_up().see(on_node)
+    assert (run.codes, run.warden.state.position.sequence) == ([48], 2)
+
+
+def test_a_withdrawal_read_before_the_node_was_seen_counts_if_it_came_after_the_summary():
+    on_node = healthy().read(2, advice(3)).summary
+    assert Run().read(3, advice(0)).see(on_node).codes == []
+    assert Run().read(1, advice(0)).see(on_node).codes == [154]
+
+
+def test_a_state_that_never_met_the_node_does_not_lift_its_taint():
+    assert Run(Run().catch_up().file).see(tainted=True).warden.state.isolation
+    assert not Run(healthy().file).see(tainted=True).warden.state.isolation

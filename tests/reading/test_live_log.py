@@ -162,6 +162,35 @@ def test_a_rotated_file_is_followed(machine, moved):
     assert reader.codes_until(79) == [31, 79]
 
 
+def test_a_file_that_outlives_a_reboot_gives_only_the_new_boot(machine):
+    machine.log("filler", "filler", driver.xid(48))
+    first = Reader(machine)
+    first.until(48)
+    machine.sequence = 0
+    machine.log(driver.xid(79))
+    old = first.cursor.position
+    start = Position("new boot", offset=old.offset, checksum=old.checksum)
+    assert Reader(machine, start).codes_until(79) == [79]
+
+
+def test_the_journal_does_not_repeat_plain_lines_while_their_file_is_away(machine):
+    write_journal(machine, driver.xid(48), ago=100)
+    machine.write(f"{driver.xid(48)}\n".encode())
+    reader = Reader(machine)
+    reader.until(48)
+    machine.kmsg.unlink()
+    write_journal(machine, driver.xid(79), ago=-100)
+    assert reader.codes_until(79) == [79]
+
+
+def test_a_local_date_does_not_age_a_line_whose_uptime_is_fresh(machine):
+    for hours, code in ((8, 13), (200, 31)):
+        date = time.strftime("%b %d %H:%M:%S", time.gmtime(time.time() - hours * 3600))
+        uptime = machine.microseconds(ago=60) / 1e6
+        machine.write(f"{date} gpu-a kernel: [{uptime:.6f}] {driver.xid(code)}\n".encode())
+    assert [round(s.age / 3600) for s in Reader(machine).until(31)] == [0, 200]
+
+
 def test_a_fifo_outlives_its_writers(tmp_path):
     with closing(Machine(tmp_path, fifo=True)) as machine:
         pass

@@ -75,7 +75,7 @@ class Sighting:
     finding: Finding
     # Seconds on the log's own clock, for windows: a stepped wall clock must not move them.
     clock: float
-    # Unix time, for people.
+    # Unix time, or 0 where a saved log does not tell.
     at: float = 0.0
     # Seconds that it had lain in the log before the reader started.
     age: float = 0.0

@@ -19,7 +19,7 @@ def check_cluster(api: Api, node_name: str, config: Config) -> Json | None:
     except ApiError as error:
         if error.status == 404:
             raise UserError(unknown_node(node_name, api.host)) from None
-        if error.status in (401, 403):
+        if error.status in (400, 401, 403):
             raise UserError(explain(error, f"read Node {node_name}", api.host)) from None
         return None
     # Asking is a POST, and mode observe promises to send none.

@@ -20,10 +20,16 @@ def unknown_node(node: str, host: str) -> str:
 
 def explain(error: ApiError, doing: str, host: str) -> str:
     cause = str(error).rstrip(".")
+    if error.status == 0 and "SSL" in cause:
+        return f"Cannot {doing}: TLS to {host} failed ({cause}). Check the certificates."
     if error.status == 0:
         return f"Cannot {doing}: no answer from the API server at {host} ({cause})."
     if error.status == 401:
         return f"Cannot {doing}: {host} rejects the credentials. Renew the token or kubeconfig."
+    if error.status == 403 and "system:anonymous" in cause:
+        return f"Cannot {doing}: no credentials were sent. Check the kubeconfig's user and plugin."
+    if error.status == 400 and host.startswith("http:"):
+        return f"Cannot {doing}: {host} refuses plain HTTP. Use https in the kubeconfig."
     if error.status == 403:
         return f"Cannot {doing}: {cause}. {RBAC_CURE}"
     return f"Cannot {doing}: the API server answered {error.status}: {cause}."

@@ -16,16 +16,20 @@ _EFFECTS = {
     Tier.RESTART: "the workload that was hit should restart; the node stays in service",
     Tier.IGNORE: "it is counted and logged; the node stays in service",
 }
-# Xids have three digits at most, and SXids five.
-_FIRST_SXID = 10000
+_CODE = r"(?:(s?xid)[ :-]?)?([0-9]{1,6})"
 
 
 def main(options: Namespace, config: Config) -> int:
-    asked = " ".join(options.code)
-    if not (parsed := re.fullmatch(r"(s?xid)?[ :-]?([0-9]{1,6})", asked, re.IGNORECASE)):
+    asked = " ".join(options.code).lower()
+    if not re.fullmatch(f"{_CODE}(?:,? {_CODE})*", asked):
         raise UserError(f"'{asked}' is not a code. Give its number, as in: gpuwarden explain 79")
-    code = int(parsed[2])
-    kind = Kind((parsed[1] or ("sxid" if code >= _FIRST_SXID else "xid")).lower())
+    for kind, digits in re.findall(_CODE, asked):
+        code = int(digits)
+        _explain(Kind(kind or ("sxid" if code >= catalog.FIRST_SXID else "xid")), code, config)
+    return 0
+
+
+def _explain(kind: Kind, code: int, config: Config) -> None:
     policy = config.policy()
     ruling = policy.rule(Finding(kind, code=code))
     if (kind, code) in policy.overrides:
@@ -37,7 +41,6 @@ def main(options: Namespace, config: Config) -> int:
     print(f"{ruling.name}: {ruling.meaning}")
     for label, text in facts:
         print(f"  {label:<11} {text}")
-    return 0
 
 
 def _effect(ruling: Ruling) -> list[tuple[str, str]]:

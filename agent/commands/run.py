@@ -1,6 +1,7 @@
 """`gpuwarden run`: wires the agent together and keeps its state on disk."""
 
 import logging
+import os
 import re
 import signal
 import sys
@@ -16,7 +17,7 @@ from agent.cluster.node_watch import NodeCopy, NodeWatch
 from agent.cluster.node_writer import NodeWriter
 from agent.cluster.preflight import check_cluster
 from agent.commands.kernel_log import follow_kernel_log, read_boot_id
-from agent.config.load import reserved_keys_in_use
+from agent.config.load import misspelt_variables, reserved_keys_in_use
 from agent.config.schema import Config, Mode
 from agent.config.values import DNS_NAME
 from agent.errors import UserError
@@ -82,6 +83,8 @@ class _Agent:
             log.warning(
                 "These config keys have no effect in this version: %s.", ", ".join(reserved)
             )
+        for variable, meant in misspelt_variables(os.environ, vars(options)).items():
+            log.warning("%s is not a setting, and has no effect. Did you mean %s?", variable, meant)
 
         self._warden = warden = Warden(name, boot_id, self._saved, config, metrics)
         copy = NodeCopy(on_change=warden.node_due.set)

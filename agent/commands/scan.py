@@ -41,6 +41,9 @@ def main(options: Namespace, config: Config) -> int:
             print(f"gpuwarden: {tally.errors[-1]}", file=sys.stderr)
     tally.lines += reader.lines
     tally.boots, tally.quoted = reader.boots, reader.quoted
+    tally.first_quoted_line = reader.first_quoted_line
+    if not (tally.lines or tally.errors):
+        print("gpuwarden: The log is empty. Did the command that made it fail?", file=sys.stderr)
     if tally.errors and tally.tier is None and len(tally.errors) >= len(options.files):
         return 2
     if as_json:

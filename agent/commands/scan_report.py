@@ -50,6 +50,7 @@ class JsonReport:
         standing = tally.ledger.faults
         rest = {
             "faults": [fault_json(fault) for fault in standing],
+            "unjudged_lines": tally.quoted,
             "errors": tally.errors,
             "verdict": {
                 "tier": tally.tier or "none",
@@ -128,7 +129,8 @@ def _advice(tally: Tally) -> str:
         notes.append(f"Lines not listed above: {tally.unlisted:,}. Use --json for all of them.")
     if tally.quoted:
         notes.append(
-            f"Lines not counted, as their Xid is cut short or inside other text: {tally.quoted:,}."
+            f"Lines not judged, as their GPU error is cut short or inside other text: "
+            f"{tally.quoted:,}. The first is line {tally.first_quoted_line}."
         )
     return "\n".join(notes)
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 
 from agent.policy.ledger import Ledger, record
-from agent.policy.rules import Policy
+from agent.policy.rules import Policy, withdraws_advice
 from agent.policy.terms import Ruling, Tier
+from detectors.finding import Sighting
 from detectors.kernel.saved import Located
 
 _MAX_ROWS = 200
@@ -27,12 +28,14 @@ class Tally:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._recent: dict[tuple[float, str], tuple[str | None, str | None, Ruling]] = {}
+        self._advised_at: dict[tuple[str | None, bool], float] = {}
         self._strongest_mild: Tier | None = None
         self.ledger = Ledger()
         self.rows: dict[tuple[str | None, str, str, Tier], Row] = {}
         self.unlisted = 0
         self.boots_before_last_fault = 0
         self.lines = self.boots = self.quoted = 0
+        self.first_quoted_line: int | None = None
         self.errors: list[str] = []
 
     @property
@@ -45,7 +48,10 @@ class Tally:
         earlier = self._recent.get(record_key)
         if earlier and earlier[:2] != (file, located.date):
             return earlier[2]
-        self.ledger, ruling = record(self.ledger, self._policy, located.sighting)
+        if self._is_overtaken(located.sighting):
+            ruling = self._policy.rule(located.sighting.finding)
+        else:
+            self.ledger, ruling = record(self.ledger, self._policy, located.sighting)
         if located.uptime and len(self._recent) < _MAX_REMEMBERED:
             self._recent[record_key] = file, located.date, ruling
         if ruling.tier is Tier.ISOLATE:
@@ -54,6 +60,17 @@ class Tally:
             self._strongest_mild = Tier.RESTART if ruling.tier is Tier.RESTART else Tier.IGNORE
         self._list(located, ruling, file)
         return ruling
+
+    def _is_overtaken(self, sighting: Sighting) -> bool:
+        """Rotated files and `journalctl -r` run backwards, and only an Xid 154 minds that."""
+        finding = sighting.finding
+        if finding.recovery_action is None or not sighting.at:
+            return False
+        withdraws = withdraws_advice(finding)
+        if len(self._advised_at) < _MAX_REMEMBERED:
+            key = finding.pci, withdraws
+            self._advised_at[key] = max(sighting.at, self._advised_at.get(key, 0.0))
+        return self._advised_at.get((finding.pci, not withdraws), 0.0) > sighting.at
 
     def _list(self, located: Located, ruling: Ruling, file: str | None) -> None:
         finding = located.sighting.finding

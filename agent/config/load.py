@@ -2,7 +2,7 @@
 
 import difflib
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -45,6 +45,14 @@ def load_config(file: Path | None, environ: Mapping[str, str], mode: str | None 
         # A misspelt key also shows up as a missing one; the misspelling is the better clue.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise UserError(_explain(first, document)) from None
+
+
+def misspelt_variables(environ: Mapping[str, str], flags: Iterable[str]) -> dict[str, str]:
+    """Variables that are not ours but nearly are, each with the one that was probably meant."""
+    known = [variable_name(path) for path in (*(p for p, _ in keys()), *((f,) for f in flags))]
+    strangers = (name for name in environ if name.startswith("GPUWARDEN_") and name not in known)
+    matches = {name: difflib.get_close_matches(name, known, 1, cutoff=0.9) for name in strangers}
+    return {name: close[0] for name, close in matches.items() if close}
 
 
 def reserved_keys_in_use(config: Config) -> list[str]:

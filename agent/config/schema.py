@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator, model_validator
 
-from agent.config.values import ConditionType, Duration, LabelKey, Regex, RuleName, Share
+from agent.config.values import ConditionType, Duration, LabelKey, Regex, RuleName, Share, XidCode
 from agent.policy.catalog import DEFAULT_WINDOW
 from agent.policy.rules import Override, Policy
 from agent.policy.terms import Repair, Tier
@@ -134,7 +134,7 @@ class Config(Section):
     )
     node: Node = Node()
     kernel_log: KernelLog = KernelLog()
-    xids: dict[NonNegativeInt, CodeOverride] = Field({}, description="Overrides by Xid code.")
+    xids: dict[XidCode, CodeOverride] = Field({}, description="Overrides by Xid code.")
     sxids: dict[NonNegativeInt, CodeOverride] = Field({}, description="Overrides by SXid code.")
     drain: Drain = Drain()
     log: Log = Log()

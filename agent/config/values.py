@@ -5,6 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
 
+from agent.policy.catalog import FIRST_SXID
+
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _AMOUNT = r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d)"
 _LONGEST = 365 * 86400
@@ -17,6 +19,7 @@ _TAKEN_CONDITIONS = (
     "Ready|MemoryPressure|DiskPressure|PIDPressure|NetworkUnavailable"
     "|NodeAnomaly|FaultHealing|GPUMonitorBlind"
 )
+_TAKEN_KEYS = r"((node|node-role|topology|beta)\.)?kubernetes\.io/|nvidia\.com/gpu(\.|$)"
 
 
 def _seconds(value: object) -> float:
@@ -32,6 +35,10 @@ def _seconds(value: object) -> float:
 def _label_key(key: str) -> str:
     if not re.fullmatch(f"(?:{DNS_NAME}/)?{_NAME}", key):
         raise ValueError("write a Kubernetes label key, such as example.com/gpu-broken")
+    if re.match(_TAKEN_KEYS, key):
+        raise ValueError(
+            "the agent removes this label from healthy nodes, so use a key of your own"
+        )
     return key
 
 
@@ -64,6 +71,12 @@ def _regex(value: object) -> re.Pattern[str]:
     return pattern
 
 
+def _xid_code(code: int) -> int:
+    if not 0 <= code < FIRST_SXID:
+        raise ValueError("that is no Xid; a code of five digits belongs under sxids")
+    return code
+
+
 def _rule_name(name: str) -> str:
     if not 0 < len(name) <= 100 or not name.isprintable():
         raise ValueError("write one line of at most 100 characters")
@@ -75,4 +88,5 @@ LabelKey = Annotated[str, AfterValidator(_label_key)]
 ConditionType = Annotated[str, BeforeValidator(_condition_type)]
 Share = Annotated[str, AfterValidator(_share)]
 Regex = Annotated[re.Pattern[str], BeforeValidator(_regex)]
+XidCode = Annotated[int, AfterValidator(_xid_code)]
 RuleName = Annotated[str, AfterValidator(_rule_name)]

@@ -10,6 +10,8 @@ from agent.policy.terms import Escalation, Reason, Repair, Ruling, Tier
 from detectors.finding import LinkRegisters
 
 DEFAULT_WINDOW = 3600.0
+# Xids have three digits at most, and SXids five.
+FIRST_SXID = 10000
 
 # The number in an Xid 154: what the driver asks for. It is not a rank.
 RECOVERY_ACTIONS = {

@@ -52,6 +52,7 @@ class Cursor:
         self._offset, self._checksum = start.offset, start.checksum
         self._plain_until = start.plain_until
         self._uptime_offset = host.uptime(host_root) - time.monotonic()
+        self._last_gap = range(0)
         self._caught_up = False
         self._records = self._lost = self._recovered = 0
 
@@ -68,6 +69,7 @@ class Cursor:
 
     def attach(self, stream: Stream) -> None:
         """An offset means nothing in a file that was rotated or rewritten."""
+        self._last_gap = range(0)
         if not stream.holds(self.position):
             self._offset = self._checksum = None
 
@@ -113,15 +115,17 @@ class Cursor:
 
     def _already_taken(self, sequence: int, microseconds: int) -> bool:
         if self._sequence is not None:
-            return sequence <= self._sequence
+            # A record from inside the last gap shows that the jump over it was garbage.
+            return sequence <= self._sequence and sequence not in self._last_gap
         return self._microseconds is not None and microseconds <= self._microseconds
 
     def _bridge_gap(self, sequence: int, microseconds: int) -> Iterator[Sighting]:
         """The ring no longer holds what came before this record, but the journal may."""
-        if sequence == 0:
+        self._last_gap = range(0 if self._sequence is None else self._sequence + 1, sequence)
+        if not self._last_gap:
             return
         if self._sequence is not None:
-            self._lost += sequence - self._sequence - 1
+            self._lost += len(self._last_gap)
         try:
             with closing(self.open_journal()) as journal:
                 for entry in journal.entries():

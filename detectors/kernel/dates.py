@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_NAMED = re.compile(r"(\S+) +(\d\d?) (\d\d?):(\d\d):(\d\d)\S*(?: (\d{4}))?$")
+_NAMED = re.compile(r"(\S+?) *(\d\d?) (\d\d?):(\d\d)(?::(\d\d)\S*)?(?: (\d{4}))?$")
 _DAY = 86400
 
 
@@ -19,7 +19,7 @@ def unix_time(date: str, now: int) -> float | None:
     try:
         if re.fullmatch(r"\d+\.\d+", date):
             return float(date)
-        if named := _NAMED.search(date):
+        if not date[:4].isdecimal() and (named := _NAMED.search(date)):
             return _from_named(named, now)
         moment = datetime.fromisoformat(date)
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
@@ -33,14 +33,14 @@ def clock_time(date: str, now: int) -> float | None:
         return known
     if not (named := _NAMED.search(date)):
         return None
-    day, hour, minute, second = (int(part) for part in named.group(2, 3, 4, 5))
+    day, hour, minute, second = (int(part or 0) for part in named.group(2, 3, 4, 5))
     month = zlib.crc32(named[1].encode()) % 1000
     return (month * 31 + day) * _DAY + hour * 3600 + minute * 60 + second
 
 
 def _from_named(named: re.Match[str], now: int) -> float:
     month = _MONTHS.index(named[1][:3].lower()) + 1
-    day, hour, minute, second = (int(part) for part in named.group(2, 3, 4, 5))
+    day, hour, minute, second = (int(part or 0) for part in named.group(2, 3, 4, 5))
     year = int(named[6] or datetime.fromtimestamp(now, UTC).year)
     moment = datetime(year, month, day, hour, minute, second, tzinfo=UTC)
     if not named[6] and moment.timestamp() > now + _DAY:

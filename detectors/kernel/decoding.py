@@ -111,6 +111,9 @@ def _unpacked(source: io.BufferedIOBase, layers: int) -> Iterator[bytes]:
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     first = next(chunks)
+    # Its members may be compressed, and would then pass for clean.
+    if first[257:262] == b"ustar" and first[262:263] in b"\0 ":
+        raise UnreadableLog("it is a tar archive. Unpack it, and name the logs in it")
     if (encoding := _wide_encoding(first)) is None:
         yield first
         yield from chunks

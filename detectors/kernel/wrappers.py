@@ -10,33 +10,42 @@ _CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d+)?"
 _ISO = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?"
 # Month and weekday names are localised, so any short word will do.
 _SYSLOG = rf"[^\s\[]{{1,10}} +\d\d? {_CLOCK}"
-_TAG = r"(?:[\w.-]+ +){0,2}kernel(?:\[0\])?:"
+# journalctl calls the kernel "unknown" for an entry that has no identifier.
+_TAG = r"(?:[\w.-]+ +){0,2}(?:kernel(?:\[0\])?|unknown):"
 _FACILITY = r"(?P<facility>kern|user|daemon|syslog) *: *[a-z]{3,7} *:"
 
-_WRAPPERS = tuple(
-    re.compile(rf"\s*(?:{source})")
-    for source in (
-        KMSG_HEADER,
-        r"\[ *(?P<uptime>\d{1,12}\.\d+) *(?:< *\d+\.\d+>)?\]",  # dmesg, with or without -d
-        rf"\[(?P<date>(?:\S{{1,10}} +)?{_SYSLOG} \d{{4}}|{_ISO}) *(?:< *\d+\.\d+>)?\]:?",  # -T
-        r"\[(?: *[TC]\d+| *\+\d+\.\d+|[^\s\]]{1,10} ?\d\d? \d\d:\d\d)\]",  # caller id; dmesg -H
-        r"<(?P<priority>\d{1,3})>(?:1 )?",  # dmesg -r, and syslog on the wire
-        rf"(?:[\w.:-]+: )?{_FACILITY}",  # dmesg -x; talosctl puts the node first
-        rf"(?:\w{{3}} )?(?P<date>{_ISO})",
-        rf"(?P<date>{_SYSLOG})",
-        r"(?P<date>\d{10}\.\d{6})",  # journalctl -o short-unix
-        _TAG,
-        r"[\w.-]+ kernel - - -",  # RFC 5424
-        r"MESSAGE=",
-        r"message repeated (?P<repeats>\d{1,9}) times: \[",
-    )
+# After one of these, whatever is no wrapper is the start of the kernel's own message.
+_OF_THE_KERNEL = (
+    KMSG_HEADER,
+    r"\[ *(?P<uptime>\d{1,12}\.\d+) *(?:< *\d+\.\d+>)?\]",  # dmesg, with or without -d
+    rf"\[(?P<date>(?:\S{{1,10}} +)?{_SYSLOG} \d{{4}}) *(?:< *\d+\.\d+>)?\]",  # dmesg -T
+    r"\[(?P<date>[^\s\]]{1,10} ?\d\d? \d\d:\d\d)\]",  # dmesg -e and -H
+    r"\[(?: *[TC]\d+| *\+\d+\.\d+)\]",  # the caller's id; dmesg -e between two minutes
+    r"(?P<date>\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d,\d{6}[+-]\d\d:?\d\d)",  # dmesg --time-format iso
+    rf"(?:[\w.:-]+: )?{_FACILITY}",  # dmesg -x; talosctl puts the node first
+    _TAG,
+    r"[\w.-]+ kernel - - (?:-|(?:\[[^\]]*\])+)",  # RFC 5424
 )
+_OF_ANY_LOG = (
+    rf"\[(?P<date>{_ISO})\]:?",
+    r"<(?P<priority>\d{1,3})>(?:1 )?",  # dmesg -r, and syslog on the wire
+    rf"(?:\w{{3}} )?(?P<date>{_ISO})",
+    rf"(?P<date>{_SYSLOG})",
+    r"(?P<date>\d{10}\.\d{6})",  # journalctl -o short-unix
+    r"MESSAGE=",
+    r"message repeated (?P<repeats>\d{1,9}) times: \[",
+)
+_WRAPPERS = {
+    re.compile(rf"\s*(?:{source})"): source in _OF_THE_KERNEL
+    for source in _OF_THE_KERNEL + _OF_ANY_LOG
+}
 _KMSG_ESCAPES = re.compile(r"(?:\\x[0-9a-f]{2})+")
 
 
 @dataclass(slots=True)
 class Unwrapped:
     message: str
+    of_the_kernel: bool = False
     uptime: float | None = None
     date: str | None = None
     from_userspace: bool = False
@@ -49,6 +58,7 @@ def unwrap(line: str) -> Unwrapped:
     start = 0
     while found := _next_wrapper(line, start):
         start = found.end()
+        entry.of_the_kernel |= _WRAPPERS[found.re]
         _note(entry, found.groupdict())
     message = line[start:].strip()
     if "message repeated" in line[:start]:

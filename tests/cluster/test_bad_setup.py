@@ -66,6 +66,14 @@ def test_a_rejected_token(refusal, cluster, tmp_path):
     assert "rejects the credentials" in refusal(f"--kubeconfig={kubeconfig}")
 
 
+def test_a_kubeconfig_that_sends_no_credentials_or_speaks_plain_http(refusal, cluster, tmp_path):
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "/no/such/plugin"}
+    kubeconfig = cluster.write_kubeconfig(tmp_path / "kubeconfig", exec=plugin)
+    assert "user and plugin" in refusal(f"--kubeconfig={kubeconfig}")
+    cluster.write_kubeconfig(kubeconfig, cluster.url.replace("https", "http"), token="any")
+    assert "Use https" in refusal(f"--kubeconfig={kubeconfig}")
+
+
 def test_a_busy_port(refusal):
     with socket.create_server(("127.0.0.1", 0)) as holder:
         message = refusal(f"--listen=127.0.0.1:{holder.getsockname()[1]}")

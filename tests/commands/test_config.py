@@ -1,6 +1,6 @@
 import pytest
 
-from agent.config.load import load_config, reserved_keys_in_use
+from agent.config.load import load_config, misspelt_variables, reserved_keys_in_use
 from agent.errors import UserError
 
 
@@ -62,6 +62,8 @@ def test_other_ordinary_forms_mean_the_same(load, saved):
         ("mode: observe\nmode: isolate", ["line 2", "set twice"]),
         ("node:\n  anomaly_key: not a key", ["line 2", "label key"]),
         ("node:\n  npd_condition: Ready", ["line 2", "nothing else uses"]),
+        ("node:\n  anomaly_key: nvidia.com/gpu.present", ["line 2", "of your own"]),
+        ("xids:\n  20034: {tier: ignore}", ["line 2", "under sxids"]),
         ("validate:\n  diag_level: 9", ["line 2", "validate.diag_level"]),
         (
             "kernel_log:\n  rules:\n  - {pattern: '(', tier: ignore, reason: r}",
@@ -80,6 +82,11 @@ def test_a_mistake_is_named_with_its_line_and_cure(load, text, told):
     with pytest.raises(UserError) as refusal:
         load(text)
     assert [part for part in ["config.yaml", *told] if part not in str(refusal.value)] == []
+
+
+def test_a_nearly_right_variable_is_noticed():
+    environ = dict.fromkeys(("GPUWARDEN_MOD", "GPUWARDEN_PORT", "GPUWARDEN_STATE_DIR"), "x")
+    assert misspelt_variables(environ, ["state_dir"]) == {"GPUWARDEN_MOD": "GPUWARDEN_MODE"}
 
 
 def test_a_bad_variable_is_named(load):

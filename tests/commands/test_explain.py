@@ -10,6 +10,7 @@ import pytest
         ("154", ["0x2", "reboot"]),
         ("149", ["registers"]),
         ("20034", ["SXid 20034", "Fatal"]),
+        ("79 94", ["Xid 79", "Xid 94"]),
         ("999", ["unknown", "ignore"]),
     ],
 )

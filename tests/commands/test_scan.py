@@ -76,6 +76,22 @@ def test_several_files_and_a_pipe_make_one_verdict(gpuwarden, tmp_path):
     assert [event["tier"] for event in done.json()["events"]] == ["restart", "restart", "isolate"]
 
 
+@pytest.mark.parametrize(("older", "newer", "code"), [(0, 1, 1), (1, 0, 0)])
+def test_the_date_decides_whether_advice_was_withdrawn(gpuwarden, older, newer, code):
+    lines = (
+        f"2026-03-0{day}T10:00:00Z h kernel: {driver.advice(n)}"
+        for day, n in ((3, newer), (1, older))
+    )
+    assert gpuwarden("scan", "-", stdin="\n".join(lines)).returncode == code
+
+
+def test_what_was_not_judged_is_mentioned(gpuwarden):
+    log = f"first\nDec  2 10:43:35 gpu-a sshd[8]: {driver.fallen()}"
+    assert "The first is line 2" in gpuwarden("scan", "-", stdin=log).stdout
+    assert gpuwarden("scan", "--json", "-", stdin=log).json()["unjudged_lines"] == 1
+    assert "empty" in gpuwarden("scan", "-").stderr
+
+
 def test_one_record_in_two_sections_of_a_bug_report_counts_once(gpuwarden, tmp_path):
     (tmp_path / "config").write_text("xids: {43: {tier: isolate, count: 2}}")
     line = f"[ 77.000001] {driver.xid(43)}\n"

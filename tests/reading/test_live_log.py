@@ -93,6 +93,7 @@ def test_an_overrun_of_the_device_is_counted_and_reading_goes_on(machine, monkey
         b"\xff\xfe\x00garbage",
         b"4,notanumber,5,-;NVRM: Xid",
         b"4,99999999999999999999,5,-;a sequence number from nowhere",
+        b"4,99999,5,-;a sequence number that could be real",
         b"4,0,99999999999999999999,-;NVRM: Xid (PCI:zz): 79",
         b"[99999999999.9] 9999-99-99T99:99:99 NVRM: \\xff\\x",
         b"x" * 200_000,

@@ -1,0 +1,86 @@
+"""One line of a saved log: the kernel's message, under prefixes that no list could name."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from detectors.kernel.messages import DRIVER_PREFIXES
+from detectors.kernel.streams import MAX_LINE
+from detectors.kernel.wrappers import Unwrapped, unwrap
+
+_DRIVER = re.compile(r"NVRM:|nvidia-nvswitch\d*:|SXid \(")
+_JSON_MESSAGE = re.compile(r'"(?:MESSAGE|[Mm]essage|msg|log|line)"\s*:\s*("(?:[^"\\]++|\\.)*+")')
+# The journal's fields and dmesg -J's, in their JSON and their export spelling.
+_UPTIME_FIELD = re.compile(r'_MONOTONIC_TIMESTAMP(?:=|" ?: ?")(\d{1,20})|"time": *(\d{1,12}\.\d+)')
+_DATE_FIELD = re.compile(r'__REALTIME_TIMESTAMP(?:=|" ?: ?")(\d{1,17})')
+_OTHER_TRANSPORT = re.compile(r'_TRANSPORT(?:=|" ?: ?")(?!kernel)')
+# Where the kernel's own wrappers begin, after a prefix that is not understood.
+_KERNEL_START = re.compile(
+    r"\[ *\+?\d+\.\d{3,}\]|\[\w{3} \w{3} [ \d]\d \d\d:|\[\w{3} ?\d\d? \d\d:\d\d\]"
+    r"|\bkernel:|\b\d+,\d+,\d+,[-c+]"
+)
+_OTHER_PROGRAM = re.compile(r"\w\[\d+\]:|\d\d:\d\d:\d\d\S* [\w.-]+ [\w./-]+: ")
+_CLOSED_QUOTES = re.compile(r""""[^"]*"|(?<!\w)'[^']*'""")
+# A path, the value of some key, or a quotation that is still open.
+_INSIDE_TEXT = re.compile(r"""[/=]$|"|(?<!\w)'""")
+# Unless that is a CSV column or a field that holds the whole message.
+_WHOLE_FIELD = re.compile(
+    r"""(?:^|[,;|\t]|\b(?:msg|message|log|line) *[=:]) *(?:["'][^"']*)?$""", re.IGNORECASE
+)
+_ANY_DATE = re.compile(r"(?:\d{4}-\d\d-\d\d[T ]|\w{3} +\d\d? )\d\d:\d\d:\d\d")
+_STRAY = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ufeff\ufffd\u200b]")
+
+
+def entries(line: str, fields: str) -> Iterator[tuple[Unwrapped, bool]]:
+    """Each message on the line, and whether the kernel may have written it.
+
+    `fields` is the rest of the entry, in forms that spread one over several lines.
+    """
+    is_json = line.lstrip(" \t\ufeff\x1e").startswith(("{", '"', "[{", "data: {"))
+    literals = _JSON_MESSAGE.findall(line) if is_json else []
+    if len(literals) == 1:
+        fields += line
+    for literal in literals or [None]:
+        try:
+            entry = _unwrap_any(json.loads(literal, strict=False) if literal else line)
+        except ValueError:
+            continue
+        _take_times(entry, fields)
+        yield entry, not _OTHER_TRANSPORT.search(fields)
+
+
+def _take_times(entry: Unwrapped, fields: str) -> None:
+    if entry.uptime is None and (uptimes := _UPTIME_FIELD.findall(fields)):
+        microseconds, seconds = uptimes[-1]
+        entry.uptime = float(seconds) if seconds else int(microseconds) / 1e6
+    if entry.date is None and (date := _DATE_FIELD.search(fields)):
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromtimestamp(int(date[1]) / 1e6, UTC)
+            entry.date = moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _unwrap_any(line: str) -> Unwrapped:
+    """Like `unwrap`, but also gets past prefixes such as grep's, pdsh's or a bare time."""
+    line = _STRAY.sub("", line[:MAX_LINE]).replace("\xa0", " ")
+    entry = unwrap(line)
+    if entry.of_the_kernel or entry.message.startswith(DRIVER_PREFIXES):
+        return entry
+    if not (driver := _DRIVER.search(line)):
+        return entry
+    start = (_KERNEL_START.search(line, 0, driver.start()) or driver).start()
+    prefix = line[:start]
+    if _is_quoting(prefix):
+        return entry
+    inner = unwrap(line[start:].rstrip("\"'` "))
+    if not inner.date and (date := _ANY_DATE.search(prefix)):
+        inner.date = date[0]
+    return inner
+
+
+def _is_quoting(prefix: str) -> bool:
+    if _OTHER_PROGRAM.search(prefix):
+        return True
+    unclosed = _CLOSED_QUOTES.sub("_", prefix)
+    return bool(_INSIDE_TEXT.search(unclosed)) and not _WHOLE_FIELD.search(unclosed)

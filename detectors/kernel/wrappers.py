@@ -11,13 +11,13 @@ _ISO = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?"
 # Month and weekday names are localised, so any short word will do.
 _SYSLOG = rf"[^\s\[]{{1,10}} +\d\d? {_CLOCK}"
 # journalctl calls the kernel "unknown" for an entry that has no identifier.
-_TAG = r"(?:[\w.-]+ +){0,2}(?:kernel(?:\[0\])?|unknown):"
+_TAG = r"(?:(?!\d{10}\.)[\w.-]+ +){0,2}(?:kernel(?:\[0\])?|unknown):"
 _FACILITY = r"(?P<facility>kern|user|daemon|syslog) *: *[a-z]{3,7} *:"
 
 # After one of these, whatever is no wrapper is the start of the kernel's own message.
 _OF_THE_KERNEL = (
     KMSG_HEADER,
-    r"\[ *(?P<uptime>\d{1,12}\.\d+) *(?:< *\d+\.\d+>)?\]",  # dmesg, with or without -d
+    r"\[ *(?P<uptime>\d{1,12}\.\d+) *(?:<[ \d.*]+>)? *\]",  # dmesg, with or without -d
     rf"\[(?P<date>(?:\S{{1,10}} +)?{_SYSLOG} \d{{4}}) *(?:< *\d+\.\d+>)?\]",  # dmesg -T
     r"\[(?P<date>[^\s\]]{1,10} ?\d\d? \d\d:\d\d)\]",  # dmesg -e and -H
     r"\[(?: *[TC]\d+| *\+\d+\.\d+)\]",  # the caller's id; dmesg -e between two minutes

@@ -8,14 +8,12 @@ from detectors.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
+NODE_NAME_CURE = "Set --node-name or $NODE_NAME to a name that 'kubectl get nodes' lists."
 RBAC_CURE = "Apply manifests/rbac.yaml, and run the agent as that ServiceAccount."
 
 
 def unknown_node(node: str, host: str) -> str:
-    return (
-        f"There is no Node named '{node}' at {host}. "
-        "Set --node-name or $NODE_NAME to a name that 'kubectl get nodes' lists."
-    )
+    return f"There is no Node named '{node}' at {host}. {NODE_NAME_CURE}"
 
 
 def explain(error: ApiError, doing: str, host: str) -> str:

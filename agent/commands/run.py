@@ -16,6 +16,7 @@ from agent.cluster.api import Api
 from agent.cluster.node_watch import NodeCopy, NodeWatch
 from agent.cluster.node_writer import NodeWriter
 from agent.cluster.preflight import check_cluster
+from agent.cluster.trouble import NODE_NAME_CURE
 from agent.commands.kernel_log import follow_kernel_log, read_boot_id
 from agent.config.load import misspelt_variables, reserved_keys_in_use
 from agent.config.schema import Config, Mode
@@ -43,10 +44,7 @@ _SAVE_POSITION_SECONDS = 30.0
 
 def main(options: Namespace, config: Config) -> int:
     if not re.fullmatch(DNS_NAME, options.node_name):
-        raise UserError(
-            f"'{options.node_name}' cannot be a Node's name. "
-            "Set --node-name or $NODE_NAME to a name that 'kubectl get nodes' lists."
-        )
+        raise UserError(f"'{options.node_name}' cannot be a Node's name. {NODE_NAME_CURE}")
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

@@ -20,7 +20,7 @@ from detectors.kernel.cursor import Progress
 from detectors.kernel.decoding import UnreadableLog
 from detectors.kernel.live import Source
 from detectors.kernel.messages import MessageParser
-from detectors.kernel.saved import Located, SavedLogReader
+from detectors.kernel.saved import Counts, Located, SavedLogReader
 from detectors.text import printable
 
 
@@ -28,9 +28,10 @@ def main(options: Namespace, config: Config) -> int:
     tally = Tally(config.policy())
     as_json = JsonReport(sys.stdout) if options.json else None
     reader = SavedLogReader(MessageParser(config.site_patterns()), config.kernel_log.kernel_only)
+    counts = reader.counts
     for name in options.files or [None]:
         try:
-            found = _live(options, config, tally) if name is None else _saved(name, reader)
+            found = _live(options, config, counts) if name is None else _saved(name, reader)
             for located in found:
                 ruling = tally.add(located, name)
                 if as_json:
@@ -39,17 +40,14 @@ def main(options: Namespace, config: Config) -> int:
             # The other files, and this one so far, are still worth a verdict.
             tally.errors.append(printable(str(error), 2000))
             print(f"gpuwarden: {tally.errors[-1]}", file=sys.stderr)
-    tally.lines += reader.lines
-    tally.boots, tally.quoted = reader.boots, reader.quoted
-    tally.first_quoted_line = reader.first_quoted_line
-    if not (tally.lines or tally.errors):
+    if not (counts.lines or tally.errors):
         print("gpuwarden: The log is empty. Did the command that made it fail?", file=sys.stderr)
     if tally.errors and tally.tier is None and len(tally.errors) >= len(options.files):
         return 2
     if as_json:
-        as_json.finish(tally)
+        as_json.finish(tally, counts)
     else:
-        print(plain_report(tally))
+        print(plain_report(tally, counts))
     return 2 if tally.errors else int(tally.tier is Tier.ISOLATE)
 
 
@@ -71,7 +69,7 @@ def _saved(name: str, reader: SavedLogReader) -> Iterator[Located]:
         raise UserError(f"Cannot read {shown}: {error.strerror}. {cure}.") from None
 
 
-def _live(options: Namespace, config: Config, tally: Tally) -> Iterator[Located]:
+def _live(options: Namespace, config: Config, counts: Counts) -> Iterator[Located]:
     start = Position(read_boot_id(options.host_root))
     with closing(follow_kernel_log(options.kmsg, options.host_root, config, start)) as updates:
         for update in updates:
@@ -82,6 +80,6 @@ def _live(options: Namespace, config: Config, tally: Tally) -> Iterator[Located]
                 case Source(name=None):
                     raise UserError(f"{update.problem} Or name a saved log: gpuwarden scan FILE.")
                 case Progress():
-                    tally.lines += update.records
+                    counts.lines += update.records
                     if update.caught_up:
                         return

@@ -8,7 +8,7 @@ from agent.policy import faults
 from agent.policy.terms import NEXT_STEP, Repair, Ruling, Tier
 from agent.report.status import fault_json
 from detectors.finding import Kind
-from detectors.kernel.saved import Located
+from detectors.kernel.saved import Counts, Located
 from detectors.text import printable
 
 _SHOWN_PROCESSES = 3
@@ -46,11 +46,11 @@ class JsonReport:
         self._out.write(opening + json.dumps(event))
         self._any_event = True
 
-    def finish(self, tally: Tally) -> None:
+    def finish(self, tally: Tally, counts: Counts) -> None:
         standing = tally.ledger.faults
         rest = {
             "faults": [fault_json(fault) for fault in standing],
-            "unjudged_lines": tally.quoted,
+            "unjudged_lines": counts.quoted,
             "errors": tally.errors,
             "verdict": {
                 "tier": tally.tier or "none",
@@ -63,7 +63,7 @@ class JsonReport:
         self._out.write("}\n")
 
 
-def plain_report(tally: Tally) -> str:
+def plain_report(tally: Tally, counts: Counts) -> str:
     """The verdict comes first: node-problem-detector keeps only the start of a plugin's output."""
     devices: dict[str | None, list[Row]] = {fault.pci: [] for fault in tally.ledger.faults}
     for (pci, name, meaning, tier), row in tally.rows.items():
@@ -74,10 +74,11 @@ def plain_report(tally: Tally) -> str:
         devices.setdefault(pci, []).append(row)
     several_files = len({row.file for row in tally.rows.values()}) > 1
     tables = [_device_table(rows, several_files) for rows in devices.values() if rows]
-    return "\n\n".join(part for part in (_verdict(tally), *tables, _advice(tally)) if part)
+    parts = _verdict(tally, counts), *tables, _advice(tally, counts)
+    return "\n\n".join(part for part in parts if part)
 
 
-def _verdict(tally: Tally) -> str:
+def _verdict(tally: Tally, counts: Counts) -> str:
     if standing := tally.ledger.faults:
         first = faults.leading(standing)
         device = faults.device_name(first.cause.kind, first.pci, None)
@@ -89,7 +90,7 @@ def _verdict(tally: Tally) -> str:
         return "RESTART: a workload hit a GPU error. The node can stay in service."
     if tally.tier is Tier.IGNORE:
         return "IGNORE: the driver logged errors, but none that stands needs action."
-    return f"CLEAN: no GPU errors in {tally.lines:,} line{'s' * (tally.lines != 1)}."
+    return f"CLEAN: no GPU errors in {counts.lines:,} line{'s' * (counts.lines != 1)}."
 
 
 def _device_table(rows: list[Row], several_files: bool) -> str:
@@ -109,7 +110,7 @@ def _device_table(rows: list[Row], several_files: bool) -> str:
     return "\n".join((faults.device_name(findings[0].kind, findings[0].pci, uuid), *lines))
 
 
-def _advice(tally: Tally) -> str:
+def _advice(tally: Tally, counts: Counts) -> str:
     notes = []
     if standing := tally.ledger.faults:
         repair = faults.strongest_repair(standing)
@@ -117,7 +118,7 @@ def _advice(tally: Tally) -> str:
         if repair is Repair.RESET:
             targets = [fault.uuid or f"{fault.pci}.0" for fault in standing if fault.pci]
             notes += [f"  nvidia-smi --gpu-reset -i {','.join(targets)}"] if targets else []
-        if tally.boots > tally.boots_before_last_fault:
+        if counts.boots > tally.boots_before_last_fault:
             notes.append("The log shows a boot after the last fault, which may have cured it.")
     elif tally.tier is Tier.RESTART:
         notes.append(
@@ -127,10 +128,10 @@ def _advice(tally: Tally) -> str:
         notes.append("A GPU that the driver could not start is unusable: check nvidia-smi.")
     if tally.unlisted:
         notes.append(f"Lines not listed above: {tally.unlisted:,}. Use --json for all of them.")
-    if tally.quoted:
+    if counts.quoted:
         notes.append(
             f"Lines not judged, as their GPU error is cut short or inside other text: "
-            f"{tally.quoted:,}. The first is line {tally.first_quoted_line}."
+            f"{counts.quoted:,}. The first is line {counts.first_quoted_line}."
         )
     return "\n".join(notes)
 

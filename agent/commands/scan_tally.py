@@ -34,8 +34,6 @@ class Tally:
         self.rows: dict[tuple[str | None, str, str, Tier], Row] = {}
         self.unlisted = 0
         self.boots_before_last_fault = 0
-        self.lines = self.boots = self.quoted = 0
-        self.first_quoted_line: int | None = None
         self.errors: list[str] = []
 
     @property

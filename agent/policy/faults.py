@@ -15,6 +15,8 @@ _MAX_RELATED = 6
 # A switch prints this for each link to a GPU that has died.
 _LINK_DOWN_SXID = 20034
 
+USERSPACE_NOTE = ", written to the kernel log from user space"
+
 
 @dataclass(frozen=True, slots=True)
 class Cause:
@@ -85,7 +87,7 @@ class Fault:
         return (
             f"{self.device}: {self.headline}"
             + (f", with {others}" if others else "")
-            + (", written to the kernel log from user space" if cause.from_userspace else "")
+            + (USERSPACE_NOTE if cause.from_userspace else "")
         )
 
 

@@ -5,7 +5,7 @@ import time
 
 from agent.config.schema import Mode
 from agent.pacing import Allowance
-from agent.policy.faults import Fault, device_name
+from agent.policy.faults import USERSPACE_NOTE, Fault, device_name
 from agent.policy.terms import Ruling, Tier
 from agent.report.metrics import Metrics
 from agent.state import announcements
@@ -26,7 +26,7 @@ def describe_finding(finding: Finding, ruling: Ruling) -> str:
     if finding.pid is not None:
         text += f", pid {finding.pid}" + (f" ({finding.process})" if finding.process else "")
     if finding.from_userspace:
-        text += ", written to the kernel log from user space"
+        text += USERSPACE_NOTE
     return text
 
 

@@ -104,16 +104,17 @@ def _unpacked(source: io.BufferedIOBase, layers: int) -> Iterator[bytes]:
             yield from _unpacked(unpack(io.BufferedReader(_Rewound(head, source))), layers - 1)
             return
     # read1 hands over what was unpacked before any damage; read would drop it.
-    yield head + source.read1(_BLOCK)
+    first = head + source.read1(_BLOCK)
+    # Its members may be compressed, and would then pass for clean.
+    if first[257:262] == b"ustar" and first[262:263] in b"\0 ":
+        raise UnreadableLog("it is a tar archive. Unpack it, and name the logs in it")
+    yield first
     while chunk := source.read1(_BLOCK):
         yield chunk
 
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     first = next(chunks)
-    # Its members may be compressed, and would then pass for clean.
-    if first[257:262] == b"ustar" and first[262:263] in b"\0 ":
-        raise UnreadableLog("it is a tar archive. Unpack it, and name the logs in it")
     if (encoding := _wide_encoding(first)) is None:
         yield first
         yield from chunks

@@ -34,6 +34,17 @@ class Located:
     boots: int = 0
 
 
+@dataclass(slots=True)
+class Counts:
+    """What the logs held besides findings."""
+
+    lines: int = 0
+    boots: int = 0
+    # Lines that hold a GPU error inside some other message.
+    quoted: int = 0
+    first_quoted_line: int | None = None
+
+
 class SavedLogReader:
     """Reads one machine's logs, one after another."""
 
@@ -45,23 +56,20 @@ class SavedLogReader:
         self._clock = 0.0
         # Learnt from a line that has both, it puts dates and uptimes on one clock.
         self._booted_at = 0.0
-        self.lines = 0
-        self.boots = 0
-        # Lines that hold an Xid inside some other message.
-        self.quoted = 0
-        self.first_quoted_line: int | None = None
+        self.counts = Counts()
 
     def read(self, source: io.BufferedIOBase) -> Iterator[Located]:
-        lines_before = self.lines
+        lines_before = self.counts.lines
         binary, found = None, False
         for block in text_blocks(source):
             if binary is None and block:
                 binary = looks_binary(block)
             for index, line, fields in self._candidates(block):
-                for located in self._in_line(line, self.lines - lines_before + index + 1, fields):
+                number = self.counts.lines - lines_before + index + 1
+                for located in self._in_line(line, number, fields):
                     found = True
                     yield located
-            self.lines += block.count(b"\n")
+            self.counts.lines += block.count(b"\n")
         if binary and not found:
             raise UnreadableLog(
                 "it is not a text log. Give it the output of dmesg or journalctl -k"
@@ -91,18 +99,16 @@ class SavedLogReader:
         return (_ENTRY_END.split(before)[-1] + own_after).decode(errors="replace")
 
     def _in_line(self, line: bytes, number: int, fields: str) -> Iterator[Located]:
-        for entry, of_the_kernel in entries(line.decode(errors="replace"), fields):
+        for entry, believable in entries(line.decode(errors="replace"), fields):
             if entry.message.startswith(_BOOT):
-                self.boots += 1
+                self.counts.boots += 1
             if entry.from_userspace and self._kernel_only:
                 continue
-            if of_the_kernel and (
-                finding := self._parser.parse(entry.message, entry.from_userspace)
-            ):
+            if believable and (finding := self._parser.parse(entry.message, entry.from_userspace)):
                 yield self._locate(finding, entry, number)
             elif _LOOKS_LIKE_A_FAULT.search(entry.message):
-                self.quoted += 1
-                self.first_quoted_line = self.first_quoted_line or number
+                self.counts.quoted += 1
+                self.counts.first_quoted_line = self.counts.first_quoted_line or number
 
     def _locate(self, finding: Finding, entry: Unwrapped, number: int) -> Located:
         dated = clock_time(entry.date, self._now) if entry.date else None
@@ -116,7 +122,7 @@ class SavedLogReader:
         at = unix_time(entry.date, self._now) if entry.date else None
         sighting = Sighting(finding, self._clock, at or 0.0, lines=entry.lines)
         date = printable(entry.date) if entry.date else None
-        return Located(sighting, number, date, entry.uptime, self.boots)
+        return Located(sighting, number, date, entry.uptime, self.counts.boots)
 
 
 def _lines_with(marker: bytes, block: bytes) -> Iterator[int]:

@@ -113,7 +113,7 @@ def test_the_line_is_found_under_every_wrapper(form):
 def test_an_xid_quoted_by_other_text_is_counted_apart(form):
     reader = SavedLogReader(MessageParser({}), kernel_only=False)
     assert list(reader.read(io.BytesIO(form.replace("@", LINE).encode()))) == []
-    assert reader.quoted == 1
+    assert reader.counts.quoted == 1
 
 
 @pytest.mark.parametrize(

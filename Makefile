@@ -22,8 +22,9 @@ lint: .venv/.dev ## ruff, mypy and the import rules
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 
-bench: .venv/.dev ## Measure time to taint, memory and scan speed
+bench: .venv/.dev ## Measure time to taint, memory, CPU and scan speed
 	$(BIN)/python -m benchmarks.isolation
+	$(BIN)/python -m benchmarks.probe
 	$(BIN)/python -m benchmarks.scan
 
 docs: .venv/.testbed ## Regenerate the reference tables in docs/

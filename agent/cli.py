@@ -50,7 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     run = command(
         "run",
-        "Watch this node's kernel log and mark its Node.",
+        "Watch this node's GPUs and mark its Node.",
         "Each flag can also be set in the environment, as GPUWARDEN_STATE_DIR for --state-dir.",
     )
     node_name = os.environ.get("NODE_NAME") or socket.gethostname().lower()
@@ -74,7 +74,7 @@ def build_parser() -> argparse.ArgumentParser:
     scan.add_argument("--json", action="store_true", help="print every event and the verdict")
     for reader in (run, scan):
         _flag(reader, "kmsg", "PATH", "/dev/kmsg", "the kernel log: the device, a FIFO or a file")
-        _flag(reader, "host-root", "DIR", "/", "the host's proc and journal lie under it")
+        _flag(reader, "host-root", "DIR", "/", "the host's files lie under it")
 
     explain = command("explain", "Describe an Xid or SXid code.", "Example: gpuwarden explain 79")
     explain.add_argument("code", nargs="+", metavar="CODE")

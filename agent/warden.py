@@ -6,22 +6,30 @@ The threads share nothing else. The lock is never held across I/O.
 import secrets
 import threading
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from agent.config.schema import Config, Mode
-from agent.policy.ledger import HISTORY_AGE
+from agent.policy.checks import RECOVERY_CHECK
+from agent.policy.debounce import Streaks
+from agent.policy.ledger import UNKNOWN_AGE, is_history
 from agent.policy.terms import Ruling, Tier
+from agent.report.hits import Hits
 from agent.report.metrics import Metrics
 from agent.report.narrator import Narrator
 from agent.report.notices import Notices
-from agent.state import transitions
+from agent.sight import KERNEL_LOG, View, Vision
+from agent.state import polls, transitions
 from agent.state.model import MarkNames, State
 from agent.state.transitions import Steering
-from detectors.finding import Sighting
+from detectors.finding import Kind, Sighting
 from detectors.kernel.cursor import Progress
 from detectors.kernel.live import Source, Update
+from detectors.owners.registry import Lead
+from detectors.sweep import Subject
 
 _WITHDRAWN = "the driver withdrew its request for a recovery"
+_CURED = "the checks that had failed now pass"
 _DISOWNED = "the config no longer isolates for its fault"
 _CLEARED = "an operator cleared its faults"
 _MAINTAINED = "maintenance is over"
@@ -29,10 +37,18 @@ _MAINTAINED = "maintenance is over"
 
 class Warden:
     def __init__(
-        self, node: str, boot_id: str, saved: State | None, config: Config, metrics: Metrics
+        self,
+        node: str,
+        boot_id: str,
+        saved: State | None,
+        config: Config,
+        metrics: Metrics,
+        uptime: Callable[[], float] = time.monotonic,
     ) -> None:
         self._config = config
-        self._policy = config.policy()
+        self.policy = config.policy()
+        self._streaks = Streaks(self.policy)
+        self._uptime = uptime
         self._boot_id = boot_id
         self._metrics = metrics
         self._narrator = Narrator(node, config.mode, metrics)
@@ -40,7 +56,14 @@ class Warden:
         self._clear_was_set = True
         self.reconciled = False
         self.source: Source | None = None
+        self.views: Mapping[str, View] = {KERNEL_LOG: View(Vision.STARTING)}
+        self.failing: set[Subject] = set()
+        # The ledger has had every line of this boot, so an error that it lacks printed none.
+        self.log_is_whole = False
+        self._was_cleared = False
+        self._troubled: list[threading.Event] = []
         self.notices = Notices()
+        self.hits = Hits()
         # When the line was read that the taint is still owed for, on the monotonic clock.
         self.fault_read_at: float | None = None
 
@@ -54,9 +77,13 @@ class Warden:
         metrics.show_state(self.state)
 
     @property
-    def blindness(self) -> str | None:
-        source = self.source
-        return source.problem if source and source.name is None else None
+    def log_problem(self) -> str | None:
+        return self.views[KERNEL_LOG].problem
+
+    def subscribe_to_trouble(self) -> threading.Event:
+        """Set when the kernel log shows a fault or has lost records."""
+        self._troubled.append(event := threading.Event())
+        return event
 
     def take(self, update: Update) -> None:
         with self._lock:
@@ -68,6 +95,41 @@ class Warden:
                 case Source() if update != self.source:
                     self._source_changed(update)
 
+    def take_poll(self, examine: Callable[[State], polls.Examined], regular: bool) -> None:
+        uptime, now = self._uptime(), time.time()
+        with self._lock:
+            before, examined = self.state, examine(self.state)
+            state = polls.learnt(before, examined, uptime)
+            judgement = self._streaks.judge(
+                examined.sweep,
+                polls.standing_subjects(state),
+                uptime - state.baseline.driver_since,
+                regular,
+            )
+            fresh = [(Sighting(f, uptime, now), self.policy.rule(f)) for f in judgement.fresh]
+            for sighting, ruling in fresh:
+                self._narrator.finding(sighting.finding, ruling)
+            self._commit(polls.judged(state, self.policy, judgement, uptime, now), _CURED)
+            for sighting, ruling in fresh:
+                self._notice(sighting, ruling)
+            age = UNKNOWN_AGE if before.baseline.dcgm_xids is None else 0.0
+            for finding in examined.unlogged_xids:
+                self._saw(Sighting(finding, uptime, now, age, state.position))
+            self._show_failing()
+            if state.baseline != before.baseline:
+                self.save_due.set()
+
+    def sees(self, source: str, view: View) -> None:
+        with self._lock:
+            if self._view_changed(source, view):
+                self._narrator.view(source, view)
+
+    def notify(self, sighting: Sighting, ruling: Ruling, lead: Lead | None = None) -> None:
+        if new_work := self.notices.add(sighting, ruling, lead):
+            self.events_due.set()
+        elif new_work is None:
+            self._metrics.dropped.labels("event").inc()
+
     def steer(self, steering: Steering) -> State:
         """Applies what the Node says, and returns the state that it should now show."""
         with self._lock:
@@ -76,11 +138,10 @@ class Warden:
             if steering.maintenance != self.state.maintenance:
                 self._commit(replace(self.state, maintenance=steering.maintenance), _MAINTAINED)
             if steering.clear and self._config.mode is not Mode.OBSERVE:
-                self._commit(transitions.cleared(self.state, steering), _CLEARED)
-                self.save_due.set()
+                self._clear(transitions.cleared(self.state, steering))
             elif steering.clear and not self._clear_was_set:
                 # Mode observe cannot remove the annotation, so it acts when that appears.
-                self._commit(transitions.forgotten(self.state), _CLEARED)
+                self._clear(transitions.forgotten(self.state))
             self._clear_was_set = steering.clear
             return self.state
 
@@ -88,6 +149,18 @@ class Warden:
         with self._lock:
             self.state = replace(self.state, told=keys)
         self.save_due.set()
+
+    def _clear(self, state: State) -> None:
+        self._streaks.forget()
+        self._was_cleared, self.log_is_whole = True, False
+        self._commit(state, _CLEARED)
+        self._show_failing()
+        self.save_due.set()
+
+    def _show_failing(self) -> None:
+        if (failing := self._streaks.failing()) != self.failing:
+            self.failing = failing
+            self._metrics.show_failing(failing)
 
     def _reconcile(self, steering: Steering) -> None:
         self._commit(self._started(transitions.reconciled(self.state, steering)), _DISOWNED)
@@ -97,36 +170,46 @@ class Warden:
 
     def _started(self, state: State) -> State:
         marks = MarkNames(self._config.node.anomaly_key, self._config.node.npd_condition)
-        return transitions.started(state, self._boot_id, self._policy, marks)
+        return transitions.started(state, self._boot_id, self.policy, marks)
 
     def _saw(self, sighting: Sighting) -> None:
         read_at = time.monotonic()
-        state, sighting, ruling = transitions.saw(self.state, self._policy, sighting)
+        state, sighting, ruling = transitions.saw(self.state, self.policy, sighting)
         if state.ledger.faults and not self.state.isolation:
             self.fault_read_at = read_at
         self._metrics.count(sighting, ruling)
         self._narrator.finding(sighting.finding, ruling)
         self._commit(state, _WITHDRAWN)
         self._notice(sighting, ruling)
+        if sighting.finding.recovery_action:
+            self._streaks.doubt((Kind.NVML, RECOVERY_CHECK, sighting.finding.pci))
+        if ruling.tier is not Tier.IGNORE:
+            self._report_trouble()
         if not self.save_due.is_set():
             self.save_due.set()
+
+    def _report_trouble(self) -> None:
+        for event in self._troubled:
+            if not event.is_set():
+                event.set()
 
     def _notice(self, sighting: Sighting, ruling: Ruling) -> None:
         state, pci = self.state, sighting.finding.pci
         part_of_a_fault = pci and any(fault.pci == pci for fault in state.ledger.faults)
-        is_history = state.first_start and sighting.age > HISTORY_AGE
         unwanted = self._config.mode is Mode.OBSERVE or ruling.tier is Tier.ISOLATE
-        if part_of_a_fault or is_history or unwanted:
+        if part_of_a_fault or is_history(sighting, state.first_start) or unwanted:
             return
-        if new_work := self.notices.add(sighting, ruling):
-            self.events_due.set()
-        elif new_work is None:
+        if ruling.tier is Tier.IGNORE:
+            self.notify(sighting, ruling)
+        elif not self.hits.add(sighting, ruling):
             self._metrics.dropped.labels("event").inc()
 
     def _progressed(self, progress: Progress) -> None:
         self._metrics.count_progress(progress)
         if progress.lost:
             self._narrator.lost(progress.lost)
+            self._report_trouble()
+        self.log_is_whole = progress.whole and progress.caught_up and not self._was_cleared
         state = transitions.read_up_to(self.state, progress.position, progress.caught_up)
         self._commit(state, _WITHDRAWN)
         if progress.caught_up and not self.caught_up.is_set():
@@ -134,11 +217,20 @@ class Warden:
 
     def _source_changed(self, source: Source) -> None:
         self.source = source
-        self._metrics.show_source(source.name, blind=source.name is None)
+        self._metrics.show_log_source(source.name)
         self._narrator.source(source)
         if source.name is None:
             self.caught_up.set()
+        blind = View(Vision.BLIND, source.problem)
+        self._view_changed(KERNEL_LOG, View(Vision.WATCHING) if source.name else blind)
+
+    def _view_changed(self, source: str, view: View) -> bool:
+        if self.views.get(source) == view:
+            return False
+        self.views = {**self.views, source: view}
+        self._metrics.show_views(self.views)
         self.node_due.set()
+        return True
 
     def _commit(self, state: State, why_it_would_end: str) -> None:
         before = self.state

@@ -11,13 +11,16 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from kubernetes.config import new_client_from_config
 
 from tests.testbed import driver, kubelet
 from tests.testbed.cluster import STRATEGIC, Cluster
+from tests.testbed.gpus import UUIDS
 from tests.testbed.node import KEY, GpuNode
+from tests.testbed.pod_resources import PodResources
 
 MOST_TIMES_BARE = 2.0
 MOST_MIB = 60
@@ -50,11 +53,21 @@ def seconds_until_tainted(cluster, name, cause):
     return elapsed
 
 
+@contextmanager
+def gpu_node(cluster, name, directory, pods=8):
+    """With eight GPUs, the first eight pods holding one each."""
+    with GpuNode(cluster, name, directory / name, fifo=True) as node:
+        node.with_gpus()
+        with PodResources(node.machine.root) as devices:
+            running = [kubelet.run_pod(cluster, f"{name}-{n}", name) for n in range(pods)]
+            for pod, uuid in zip(running, UUIDS, strict=False):
+                devices.give(pod, uuid)
+            yield node
+
+
 def measure(directory, rounds, pods):
-    with Cluster(directory) as cluster, GpuNode(cluster, "gpu", directory / "gpu", True) as node:
-        for number in range(pods):
-            kubelet.run_pod(cluster, f"job-{number}", node.name)
-        node.start()
+    with Cluster(directory) as cluster, gpu_node(cluster, "gpu", directory, pods) as node:
+        node.start().wait_seeing()
         idle_mib = node.resident_mib()
         kubelet.register_node(cluster, "bare")
         client = new_client_from_config(str(cluster.agent_kubeconfig))

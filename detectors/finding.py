@@ -10,6 +10,18 @@ class Kind(StrEnum):
     FALLEN_OFF_BUS = "fallen_off_bus"
     INIT_FAILED = "init_failed"
     SITE_RULE = "site_rule"
+    NVML = "nvml"
+    DCGM = "dcgm"
+    NETWORK = "network"
+    PLUGIN = "plugin"
+
+    @property
+    def is_polled(self) -> bool:
+        """The log tells of an event, once. A poll tells of a state, and so also of its end."""
+        return self in _POLLED
+
+
+_POLLED = frozenset({Kind.NVML, Kind.DCGM, Kind.NETWORK, Kind.PLUGIN})
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +39,7 @@ class Finding:
     kind: Kind
     text: str = ""
     code: int | None = None
+    # The name of a site rule, a check or a plugin.
     rule: str | None = None
     pci: str | None = None
     uuid: str | None = None

@@ -1,6 +1,7 @@
-"""The machine's identity and clock, read under the host root."""
+"""The machine's identity, clock and files, read under the host root."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 BOOT_ID = "proc/sys/kernel/random/boot_id"
@@ -15,3 +16,16 @@ def uptime(host_root: Path) -> float:
         return float((host_root / "proc/uptime").read_text().split()[0])
     except (OSError, ValueError, IndexError):
         return time.monotonic()
+
+
+def uptime_clock(host_root: Path) -> Callable[[], float]:
+    offset = uptime(host_root) - time.monotonic()
+    return lambda: time.monotonic() + offset
+
+
+def attribute(path: Path) -> str:
+    """A one-line file of sysfs or procfs. Empty if it cannot be read, as when its device goes."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""

@@ -23,6 +23,8 @@ spec:
       serviceAccountName: gpuwarden
       priorityClassName: system-node-critical
       enableServiceLinks: false
+      # Otherwise NVML does not tell the host's pids of the processes on a GPU.
+      hostPID: true
       nodeSelector:
         nvidia.com/gpu.present: "true"
       # Every taint, its own included: it has to run where things are wrong.
@@ -64,7 +66,7 @@ spec:
             timeoutSeconds: 5
           # No CPU limit: throttling would delay the taint.
           resources:
-            requests: {cpu: 10m, memory: 64Mi}
+            requests: {cpu: 10m, memory: 96Mi}
             limits: {memory: 256Mi}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:

@@ -43,8 +43,8 @@ def node(new_node):
 
 
 @pytest.fixture
-def machine(tmp_path):
-    return Machine(tmp_path)
+def machine(tmp_path_factory):
+    return Machine(tmp_path_factory.mktemp("m"))
 
 
 @pytest.fixture

@@ -5,10 +5,13 @@ from itertools import groupby
 
 from prometheus_client.metrics import MetricWrapperBase
 
+from agent.config.checks import CheckOverride, PluginSettings
 from agent.config.load import keys
 from agent.config.schema import CodeOverride, SiteRule
-from agent.policy import catalog
+from agent.policy import catalog, checks
 from agent.policy.ledger import how_often
+from agent.report import exporter_metrics as exporter
+from agent.report.gpu_metrics import HOLDERS, READINGS, WATCHES
 from agent.report.metrics import Metrics
 from agent.times import duration
 from detectors.kernel.messages import NVLINK5_XIDS, RECOVERY_XID
@@ -58,6 +61,52 @@ def rule_keys():
         if entry[0] not in CodeOverride.model_fields
     ]
     return _table(["Key", "Default", "Meaning"], [_key_row(*entry) for entry in own])
+
+
+def check_keys():
+    rows = [_key_row(*entry) for entry in CheckOverride.model_fields.items()]
+    return _table(["Key", "Meaning"], [(key, meaning) for key, _, meaning in rows])
+
+
+def plugin_keys():
+    rows = [_key_row(*entry) for entry in PluginSettings.model_fields.items()]
+    return _table(["Key", "Default", "Meaning"], rows)
+
+
+def _effect(check):
+    return f"**isolate**, {check.repair}" if check.tier == "isolate" else check.tier
+
+
+def _checks(table):
+    def failure(check):
+        return check.fails_when + ("" if check.limit is None else f" (`limit: {check.limit}`)")
+
+    rows = [(f"`{n}`", _effect(c), c.polls, failure(c), c.clears_when) for n, c in table.items()]
+    return _table(["Check", "Tier, repair", "Polls", "Fails when", "Clears when"], rows)
+
+
+def nvml_checks():
+    return _checks(checks.NVML_CHECKS)
+
+
+def network_checks():
+    return _checks(checks.NETWORK_CHECKS)
+
+
+def dcgm_codes():
+    rows = [(code, _effect(c), c.polls, c.fails_when) for code, c in checks.dcgm_checks().items()]
+    return _table(["Code", "Tier, repair", "Polls", "Meaning"], rows)
+
+
+def gpu_metrics():
+    families = [*READINGS, HOLDERS, WATCHES]
+    rows = [(f"`{f.name}`", f.type, ", ".join(f.labels), f.meaning) for f in families]
+    return _table(["Metric", "Type", "Further labels", "Meaning"], rows)
+
+
+def exporter_names():
+    names = [*exporter.FIELDS, exporter.BANDWIDTH, exporter.XIDS, exporter.HEALTH]
+    return ", ".join(f"`{name}`" for name in names) + "\n"
 
 
 def xids():

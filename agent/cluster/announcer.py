@@ -2,36 +2,39 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 from agent.cluster import pods
 from agent.cluster.api import Api, ApiError, Json
-from agent.cluster.events import EventSender
+from agent.cluster.blame import name_of
+from agent.cluster.events import FINAL, EventSender
 from agent.cluster.node_watch import NodeCopy
+from agent.cluster.notice_sender import NoticeSender
 from agent.cluster.trouble import Trouble
 from agent.config.schema import Config
-from agent.pacing import Allowance
-from agent.policy.terms import Tier
 from agent.state import announcements
 from agent.state.announcements import Announcement
 from agent.state.model import State
 from agent.times import rfc3339
 from agent.warden import Warden
+from detectors.owners.registry import Owners
 
-# Answers about one object (gone, invalid, its namespace closing) that no retry would change.
-_FINAL = (400, 404, 409, 422)
 # Lets the rest of a cascade arrive, and the taint go out, before any Event is written.
 _GATHER_SECONDS = 0.03
 
 
 class Announcer:
-    def __init__(self, api: Api, copy: NodeCopy, warden: Warden, config: Config) -> None:
+    def __init__(
+        self, api: Api, copy: NodeCopy, warden: Warden, config: Config, owners: Owners
+    ) -> None:
         self._api = api
         self._copy = copy
         self._warden = warden
         self._annotates = config.drain.annotate_pods
         self._sender = EventSender(api, warden.state.node)
-        self._notice_allowance = Allowance(burst=15, interval=20.0)
+        self._notices = NoticeSender(api, self._sender, warden.notices)
+        self._owners = owners
         # Per announcement, the pods that have it, so that a retry goes only to the rest.
         self._reached: tuple[str, set[str]] = ("", set())
         self._trouble = Trouble("send Events", api.host, longest_delay=15.0)
@@ -69,20 +72,35 @@ class Announcer:
         finally:
             if told != state.told:
                 self._warden.remember_told(frozenset(told))
-        delay = self._send_notices(node)
+        delay = self._notices.send_due(node)
         if refusal:
             raise refusal
         return delay
 
     def _warn_pods(self, state: State, warning: Announcement) -> None:
+        holding = self._holders_of_faults(state)
+
         def warn(pod: Json) -> None:
             if not pods.would_be_evicted(pod):
                 return
-            self._sender.send("Pod", pod, warning)
+            own = f" This pod holds GPU {pci}." if (pci := holding.get(name_of(pod))) else ""
+            self._sender.send("Pod", pod, replace(warning, message=warning.message + own))
             if self._annotates and state.isolation:
                 pods.set_evict_at(self._api, pod, rfc3339(state.isolation.evict_at))
 
         self._for_pods(state, warning.key, warn)
+
+    def _holders_of_faults(self, state: State) -> dict[str, str]:
+        """By the GPU, not by the pid on the line, which for a fatal error is often a bystander."""
+        addresses = [fault.pci for fault in state.ledger.faults if fault.pci]
+        if addresses:
+            self._owners.refresh()
+        return {
+            str(holder): pci
+            for pci in addresses
+            for holder in self._owners.holders(pci)
+            if holder.certain
+        }
 
     def _unmark_pods(self, state: State) -> None:
         key = f"unmark {state.ending}"
@@ -97,24 +115,6 @@ class Announcer:
         if refusal := _each(jobs, reached):
             raise refusal
 
-    def _send_notices(self, node: Json) -> float | None:
-        while notice := self._warden.notices.next_unsent():
-            now = time.monotonic()
-            if (delay := max(notice.due_at - now, self._notice_allowance.delay(now))) > 0:
-                return delay
-            restart = notice.ruling.tier is Tier.RESTART
-            reason = "GPUWorkloadError" if restart else "GPUErrorIgnored"
-            key = f"{notice.key} {notice.first_at}"
-            news = Announcement(key, reason, notice.message, notice.first_at, warning=restart)
-            try:
-                self._sender.send("Node", node, news, notice.count, update=notice.sent_count > 0)
-            except ApiError as error:
-                if error.status not in _FINAL:
-                    raise
-            self._notice_allowance.take(now)
-            self._warden.notices.sent(notice, now)
-        return None
-
 
 def _each(jobs: Mapping[str, Callable[[], object]], done: set[str]) -> ApiError | None:
     """Runs the jobs and adds those that are over to `done`. Returns a refusal; raises an outage."""
@@ -126,7 +126,7 @@ def _each(jobs: Mapping[str, Callable[[], object]], done: set[str]) -> ApiError 
             if error.status == 403 and "being terminated" not in str(error):
                 refusal = error
                 continue
-            if error.status not in (403, *_FINAL):
+            if error.status not in (403, *FINAL):
                 raise
         done.add(key)
     return refusal

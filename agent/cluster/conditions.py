@@ -1,11 +1,13 @@
 """The Node conditions that a state calls for, and the patch that corrects them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from agent.cluster.api import Json
 from agent.cluster.marks import CLEAR, MAINTENANCE
 from agent.policy import faults
 from agent.policy.terms import NEXT_STEP
+from agent.sight import View, Vision, blindness, title
 from agent.state.model import State
 from agent.times import from_rfc3339, rfc3339
 from detectors.finding import Kind
@@ -13,6 +15,8 @@ from detectors.text import printable
 
 HEARTBEAT_SECONDS = 300.0
 _HEALING = "FaultHealing"
+_BLIND = "GPUMonitorBlind"
+_NOT_THE_DRIVERS = (Kind.SITE_RULE, Kind.NETWORK, Kind.PLUGIN)
 _LONGEST_MESSAGE = 1024
 
 
@@ -29,22 +33,30 @@ class Condition:
         return {"type": self.type, **fields}
 
 
-def wanted_conditions(state: State, blindness: str | None) -> list[Condition]:
+def wanted_conditions(state: State, views: Mapping[str, View]) -> list[Condition]:
     wanted = [
         Condition("NodeAnomaly", state.isolation is not None, state.reason, state.describe()),
         _healing(state),
-        Condition("GPUMonitorBlind", True, "SourceUnavailable", f"Kernel log: {blindness}")
-        if blindness
-        else Condition("GPUMonitorBlind", False, "SourcesHealthy", "The kernel log is being read."),
     ]
+    if problems := blindness(views):
+        wanted.append(Condition(_BLIND, True, "SourceUnavailable", problems))
+    # Until each source has tried, what the Node says stands: a restart is no recovery.
+    elif all(view.vision is not Vision.STARTING for view in views.values()):
+        wanted.append(Condition(_BLIND, False, "SourcesHealthy", _sources_in_use(views)))
     if name := state.marks.condition:
-        of_driver = faults.without(state.ledger.faults, lambda _, c: c.kind is Kind.SITE_RULE)
+        of_driver = faults.without(state.ledger.faults, lambda _, c: c.kind in _NOT_THE_DRIVERS)
         wanted.append(
             Condition(name, True, "FatalXidError", faults.describe(of_driver))
             if of_driver
             else Condition(name, False, "GPUHealthy", "The driver has reported no fatal error.")
         )
     return wanted
+
+
+def _sources_in_use(views: Mapping[str, View]) -> str:
+    watching = (name for name, view in views.items() if view.vision is Vision.WATCHING)
+    held = {view.problem: None for view in views.values() if view.vision is Vision.HELD}
+    return " ".join([f"Watching: {', '.join(map(title, watching))}.", *filter(None, held)])
 
 
 def _healing(state: State) -> Condition:

@@ -10,6 +10,8 @@ from agent.times import rfc3339
 from detectors.text import printable
 
 _LONGEST_MESSAGE = 1024
+# Answers about one object (gone, invalid, its namespace closing) that no retry would change.
+FINAL = (400, 404, 409, 422)
 
 
 @dataclass(frozen=True, slots=True)

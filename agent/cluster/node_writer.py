@@ -106,7 +106,7 @@ class NodeWriter:
             self._tainted_for = since
             if since is not None and not was_tainted:
                 self._note_taint()
-        wanted = conditions.wanted_conditions(state, self._warden.blindness)
+        wanted = conditions.wanted_conditions(state, self._warden.views)
         if entries := conditions.conditions_patch(node, wanted, time.time()):
             if delay := self._pace():
                 return delay

@@ -22,14 +22,21 @@ from agent.config.load import misspelt_variables, reserved_keys_in_use
 from agent.config.schema import Config, Mode
 from agent.config.values import DNS_NAME
 from agent.errors import UserError
+from agent.polling.owners import OwnerFinder
+from agent.polling.sources import Sources
+from agent.report.exporter_metrics import ExporterMetrics
+from agent.report.gpu_metrics import GpuMetrics
 from agent.report.logs import logging_to
 from agent.report.metrics import Metrics
 from agent.report.server import Routes, Server
-from agent.report.status import status_json
+from agent.report.status import failing_json, gpus_json, sources_json, status_json
+from agent.report.telemetry import Telemetry
 from agent.state.model import State
 from agent.state.store import Store
 from agent.tasks import Tasks
 from agent.warden import Warden
+from detectors.host import uptime_clock
+from detectors.owners.registry import Owners
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +63,7 @@ def main(options: Namespace, config: Config) -> int:
         agent.start()
         stop.wait()
         agent.save()
+        agent.sources.stop()
         log.info("Stopped. The Node keeps its marks.")
     return 0
 
@@ -84,7 +92,8 @@ class _Agent:
         for variable, meant in misspelt_variables(os.environ, vars(options)).items():
             log.warning("%s is not a setting, and has no effect. Did you mean %s?", variable, meant)
 
-        self._warden = warden = Warden(name, boot_id, self._saved, config, metrics)
+        uptime = uptime_clock(options.host_root)
+        self._warden = warden = Warden(name, boot_id, self._saved, config, metrics, uptime)
         copy = NodeCopy(on_change=warden.node_due.set)
         if node:
             # Before the log is read: the summary may say where to resume, and a waiting `clear`
@@ -93,7 +102,15 @@ class _Agent:
             warden.steer(marks.steering_of(node, config.node.anomaly_key))
         self._watch = NodeWatch(watch_api, name, copy)
         self._writer = NodeWriter(writer_api, copy, warden, config, metrics)
-        self._announcer = Announcer(events_api, copy, warden, config)
+        owners = Owners(options.host_root, config.kubelet.socket)
+        self._owner_finder = OwnerFinder(owners, config.kubelet.interval, warden, metrics)
+        self._announcer = Announcer(events_api, copy, warden, config, owners)
+        self._telemetry = telemetry = Telemetry(owners)
+        metrics.registry.register(GpuMetrics(telemetry))
+        if config.metrics.dcgm_exporter:
+            metrics.registry.register(ExporterMetrics(telemetry, name, metrics.latest_xids))
+        folders = options.host_root, options.state_dir
+        self.sources = Sources(config, *folders, warden, metrics, telemetry, lambda: copy.node)
         self._tasks = Tasks()
 
     def start(self) -> None:
@@ -103,6 +120,9 @@ class _Agent:
         self._tasks.start("Node watch", self._watch.run)
         if self._config.mode is not Mode.OBSERVE:
             self._tasks.start("Event sender", self._announcer.run)
+        for name, poller in self.sources.pollers.items():
+            self._tasks.start(f"{name} poller", poller.run)
+        self._tasks.start("owner finder", self._owner_finder.run)
         self._tasks.start("state saver", self._keep_saving)
         self._tasks.start("HTTP server", lambda: self._server.serve(routes))
 
@@ -129,7 +149,7 @@ class _Agent:
             time.sleep(_SAVE_REST_SECONDS)
 
     def _unready(self) -> str | None:
-        if problem := self._tasks.problem() or self._warden.blindness:
+        if problem := self._tasks.problem() or self._warden.log_problem:
             return problem
         # An outage is the cluster's trouble; a refusal is this pod's.
         for trouble in (self._writer.trouble, self._watch.trouble):
@@ -141,4 +161,10 @@ class _Agent:
 
     def _status(self) -> object:
         problem = self._writer.trouble.problem or self._watch.trouble.problem
-        return status_json(self._warden.state, self._config.mode, self._warden.source, problem)
+        warden = self._warden
+        return {
+            **status_json(warden.state, self._config.mode, warden.source, problem),
+            "sources": sources_json(warden.views, self._telemetry.owners),
+            "gpus": gpus_json(self._telemetry),
+            "failing": failing_json(warden.failing),
+        }

@@ -10,7 +10,8 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from agent.config.document import Document, KeyPath, dotted, read_document
-from agent.config.schema import Config, Section
+from agent.config.schema import Config
+from agent.config.section import Section
 from agent.errors import UserError
 from detectors.text import printable
 
@@ -73,8 +74,9 @@ def _explain(problem: ErrorDetails, document: Document) -> str:
         return f"{where}: {key} is missing. Add it."
     advice = {
         "model_type": "write keys under it, not a single value or a list",
-        "dict_type": "write codes under it, such as '43: {tier: restart}'",
+        "dict_type": "write entries under it, such as '43: {tier: restart}'",
         "tuple_type": "write a list",
+        "float_parsing": "write a number",
         "int_parsing": "write a whole number",
         "bool_parsing": "write true or false",
     }.get(problem["type"], problem["msg"].removeprefix("Value error, ").replace("Input", "it"))

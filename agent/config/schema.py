@@ -1,15 +1,32 @@
 """Every config key, with its default and its meaning. docs/configuration.md is made from this."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from enum import StrEnum
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
-from agent.config.values import ConditionType, Duration, LabelKey, Regex, RuleName, Share, XidCode
+from agent.config.checks import BUILT_IN, CheckName, CheckOverride, PluginSettings
+from agent.config.section import Section
+from agent.config.values import (
+    AbsolutePath,
+    ConditionType,
+    DcgmAddress,
+    Duration,
+    Interval,
+    LabelKey,
+    LocalRepair,
+    Regex,
+    RuleName,
+    Share,
+    XidCode,
+)
 from agent.policy.catalog import DEFAULT_WINDOW
+from agent.policy.checks import NETWORK_CHECKS, NVML_CHECKS, UNLISTED_DCGM_CODE, Check, dcgm_checks
 from agent.policy.rules import Override, Policy
-from agent.policy.terms import Repair, Tier
+from agent.policy.terms import Tier
 from detectors.finding import Kind
 
 
@@ -18,13 +35,9 @@ class Mode(StrEnum):
     ISOLATE = "isolate"
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
 class CodeOverride(Section):
     tier: Tier = Field(description="`isolate`, `restart` or `ignore`.")
-    repair: Repair | None = Field(
+    repair: LocalRepair | None = Field(
         None, description="`reset`, `reboot` or `manual`, in place of the default repair."
     )
     count: int = Field(
@@ -41,8 +54,6 @@ class CodeOverride(Section):
     def _makes_sense(self) -> Self:
         if self.count > 1 and self.tier is Tier.IGNORE:
             raise ValueError("a count raises the tier, so it needs tier restart or isolate")
-        if self.repair is Repair.NONE:
-            raise ValueError("repair should be reset, reboot or manual")
         return self
 
     def as_override(self) -> Override:
@@ -85,6 +96,58 @@ class Log(Section):
     journal: bool = Field(True, description="Also log to the host's journal, where there is one.")
 
 
+class Nvml(Section):
+    enabled: bool = Field(True, description="Poll the GPUs through NVML.")
+    interval: Interval = Field(10.0, description="From one poll to the next.")
+    timeout: Interval = Field(30.0, description="A poll that takes longer is missed.")
+    record_only: bool = Field(False, description="Give every NVML check the tier `ignore`.")
+    driver_root: AbsolutePath | None = Field(
+        None, description="The driver's folder on the host, if it is none of the usual ones."
+    )
+
+
+class Dcgm(Section):
+    address: DcgmAddress = Field(
+        None, description="`host:port` or socket path of this node's engine. Unset, DCGM is off."
+    )
+    interval: Interval = Field(10.0, description="From one health check to the next.")
+    timeout: Interval = Field(30.0, description="An engine that takes longer is not there.")
+    record_only: bool = Field(False, description="Give every DCGM code the tier `ignore`.")
+    bindings: AbsolutePath | None = Field(
+        None, description="The folder of `pydcgm.py`, if it is not where DCGM's packages put it."
+    )
+    codes: dict[NonNegativeInt, CheckOverride] = Field({}, description="Overrides by error code.")
+
+    @field_validator("codes")
+    @classmethod
+    def _no_limits(cls, codes: dict[int, CheckOverride]) -> dict[int, CheckOverride]:
+        if any(override.limit is not None for override in codes.values()):
+            raise ValueError("a DCGM code has no limit, since the engine applies its own")
+        return codes
+
+
+class Network(Section):
+    enabled: bool = Field(
+        True, description="Watch the InfiniBand and RoCE ports, if there are any."
+    )
+    interval: Interval = Field(10.0, description="From one reading to the next.")
+    timeout: Interval = Field(30.0, description="A reading that takes longer is blindness.")
+
+
+class Kubelet(Section):
+    socket: AbsolutePath = Field(
+        "/var/lib/kubelet/pod-resources/kubelet.sock",
+        description="The PodResources socket on the host, which tells which pod has which GPU.",
+    )
+    interval: Interval = Field(10.0, description="How often it is asked, besides after an error.")
+
+
+class MetricsSettings(Section):
+    dcgm_exporter: bool = Field(
+        False, description="Also export the GPU metrics under dcgm-exporter's names and labels."
+    )
+
+
 # A key with no description is reserved: it is checked, and has no effect yet.
 
 
@@ -99,16 +162,6 @@ class Drain(Section):
     )
     evict: bool | None = None
     timeout: Duration | None = None
-
-
-class Nvml(Section):
-    enabled: bool | None = None
-    interval: Duration | None = None
-    timeout: Duration | None = None
-
-
-class Dcgm(Section):
-    address: str | None = None
 
 
 class RepairSettings(Section):
@@ -140,7 +193,14 @@ class Config(Section):
     log: Log = Log()
     nvml: Nvml = Nvml()
     dcgm: Dcgm = Dcgm()
-    boot_grace: Duration | None = None
+    network: Network = Network()
+    checks: dict[CheckName, CheckOverride] = Field({}, description="Overrides by check name.")
+    plugins: tuple[PluginSettings, ...] = Field((), description="The site's own checks.")
+    boot_grace: Duration = Field(
+        300.0, description="No polled check fails this soon after a boot or the driver's return."
+    )
+    kubelet: Kubelet = Kubelet()
+    metrics: MetricsSettings = MetricsSettings()
     repair: RepairSettings = RepairSettings()
     validation: Validation = Field(Validation(), alias="validate")
     fleet: Fleet = Fleet()
@@ -152,13 +212,49 @@ class Config(Section):
             raise ValueError("this version does not drain or repair; use isolate or observe")
         return mode
 
+    @field_validator("checks")
+    @classmethod
+    def _limits_exist(cls, checks: dict[str, CheckOverride]) -> dict[str, CheckOverride]:
+        for name, override in checks.items():
+            if override.limit is not None and BUILT_IN[name].limit is None:
+                raise ValueError(f"{name} has no limit")
+        return checks
+
+    @field_validator("plugins")
+    @classmethod
+    def _names_differ(cls, plugins: tuple[PluginSettings, ...]) -> tuple[PluginSettings, ...]:
+        if len({plugin.name for plugin in plugins}) < len(plugins):
+            raise ValueError("two plugins have the same name; rename one")
+        return plugins
+
     def policy(self) -> Policy:
         tables: list[tuple[Kind, int | str | None, CodeOverride]] = [
             *((Kind.XID, code, entry) for code, entry in self.xids.items()),
             *((Kind.SXID, code, entry) for code, entry in self.sxids.items()),
             *((Kind.SITE_RULE, rule.reason, rule) for rule in self.kernel_log.rules),
         ]
-        return Policy({(kind, key): entry.as_override() for kind, key, entry in tables})
+        overrides = {(kind, key): entry.as_override() for kind, key, entry in tables}
+        return Policy(overrides, dict(self._checks()), self.boot_grace)
+
+    def _checks(self) -> Iterator[tuple[tuple[Kind, int | str | None], Check]]:
+        def tuned(check: Check, override: CheckOverride | None, record_only: bool) -> Check:
+            check = override.applied_to(check) if override else check
+            return replace(check, tier=Tier.IGNORE) if record_only else check
+
+        for name, check in NVML_CHECKS.items() if self.nvml.enabled else ():
+            yield (Kind.NVML, name), tuned(check, self.checks.get(name), self.nvml.record_only)
+        for name, check in NETWORK_CHECKS.items() if self.network.enabled else ():
+            yield (Kind.NETWORK, name), tuned(check, self.checks.get(name), False)
+        for plugin in self.plugins:
+            yield (Kind.PLUGIN, plugin.name), plugin.as_check()
+        if self.dcgm.address:
+            yield (Kind.DCGM, None), UNLISTED_DCGM_CODE
+            for code in dcgm_checks().keys() | self.dcgm.codes.keys():
+                check, override = (
+                    dcgm_checks().get(code, UNLISTED_DCGM_CODE),
+                    self.dcgm.codes.get(code),
+                )
+                yield (Kind.DCGM, code), tuned(check, override, self.dcgm.record_only)
 
     def site_patterns(self) -> dict[str, re.Pattern[str]]:
         return {rule.reason: rule.pattern for rule in self.kernel_log.rules}

@@ -6,10 +6,12 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator
 
 from agent.policy.catalog import FIRST_SXID
+from agent.policy.terms import Repair
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _AMOUNT = r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d)"
 _LONGEST = 365 * 86400
+_SHORTEST_INTERVAL = 0.01
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 DNS_NAME = (
     r"(?=[^/]{1,253}(?:/|$))[a-z0-9](?:[a-z0-9-]*[a-z0-9])?(?:\.[a-z0-9](?:[a-z0-9-]*[a-z0-9])?)*"
@@ -83,7 +85,51 @@ def _rule_name(name: str) -> str:
     return name
 
 
+def _interval(seconds: float) -> float:
+    if seconds < _SHORTEST_INTERVAL:
+        raise ValueError("it must be at least 10ms")
+    return seconds
+
+
+def _local_repair(repair: Repair) -> Repair:
+    if repair is Repair.NONE:
+        raise ValueError("write reset, reboot or manual")
+    return repair
+
+
+def _plugin_name(name: str) -> str:
+    if not re.fullmatch(_NAME, name):
+        raise ValueError("use letters, digits, '-', '_' and '.', as in nccl-test")
+    return name
+
+
+def _command(words: tuple[str, ...]) -> tuple[str, ...]:
+    if not (words and words[0]) or any("\0" in word for word in words):
+        raise ValueError("write the program and then its arguments, as in [/opt/check, --fast]")
+    return words
+
+
+def _absolute_path(path: str) -> str:
+    if not (path.startswith("/") and path.isprintable()):
+        raise ValueError("write a path that starts with /")
+    return path
+
+
+def _dcgm_address(value: object) -> str | None:
+    address = re.sub("^(tcp|unix)://", "", str(value).strip())
+    host = r"(?:[\w.-]+|\[[0-9A-Fa-f:]+\])(?::\d{1,5})?"
+    if address and not (re.fullmatch(f"{host}|/.+", address) and address.isprintable()):
+        raise ValueError("write host:port, such as nvidia-dcgm.gpu-operator.svc:5555")
+    return address or None
+
+
 Duration = Annotated[float, BeforeValidator(_seconds)]
+Interval = Annotated[Duration, AfterValidator(_interval)]
+LocalRepair = Annotated[Repair, AfterValidator(_local_repair)]
+PluginName = Annotated[str, AfterValidator(_plugin_name)]
+Command = Annotated[tuple[str, ...], AfterValidator(_command)]
+AbsolutePath = Annotated[str, AfterValidator(_absolute_path)]
+DcgmAddress = Annotated[str | None, BeforeValidator(_dcgm_address)]
 LabelKey = Annotated[str, AfterValidator(_label_key)]
 ConditionType = Annotated[str, BeforeValidator(_condition_type)]
 Share = Annotated[str, AfterValidator(_share)]

@@ -56,7 +56,7 @@ class LinkRule:
         return in_a_layout and (interrupt >> 20) & 0x3F == self.detail
 
 
-def _rows(table: str) -> Iterator[dict[str, str]]:
+def rows(table: str) -> Iterator[dict[str, str]]:
     with files("agent.policy").joinpath("data", table).open(encoding="utf-8") as lines:
         yield from csv.DictReader(lines)
 
@@ -64,7 +64,7 @@ def _rows(table: str) -> Iterator[dict[str, str]]:
 @cache
 def xids() -> dict[int, XidRow]:
     table = {}
-    for row in _rows("xids.csv"):
+    for row in rows("xids.csv"):
         processes = int(row["processes"] or 0)
         ruling = Ruling(
             f"Xid {row['code']}",
@@ -83,7 +83,7 @@ def xids() -> dict[int, XidRow]:
 def sxids() -> dict[int, SxidRow]:
     return {
         int(code): SxidRow(f"NVSwitch {row['unit']}: {row['meaning']}", row["fatal"])
-        for row in _rows("sxids.csv")
+        for row in rows("sxids.csv")
         for code in row["codes"].split()
     }
 
@@ -99,8 +99,14 @@ def link_rules() -> tuple[LinkRule, ...]:
             Tier(row["tier"]),
             frozenset(int(status, 16) for status in row["statuses"].split()),
         )
-        for row in _rows("nvlink5.csv")
+        for row in rows("nvlink5.csv")
     )
+
+
+def recovery(action: int) -> tuple[Repair, str, Reason]:
+    unknown = Repair.REBOOT, f"the driver asks for an unknown recovery, {action:#x}"
+    repair, meaning = RECOVERY_ACTIONS.get(action, unknown)
+    return repair, meaning, Reason.NODE_BROKEN if repair is Repair.NONE else Reason.GPU_CARD_BROKEN
 
 
 def xid_ruling(code: int) -> Ruling:

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from agent.policy.checks import RECOVERY_CHECK
 from agent.policy.terms import NEXT_STEP, Reason, Repair
 from detectors.finding import Kind, Position
 from detectors.kernel.messages import RECOVERY_XID
+from detectors.sweep import Subject
 
 # These bound the saved state and the Node annotation. The largest real machines have 16 GPUs and
 # 12 switches, and the longest cascade seen has five codes.
@@ -14,6 +16,8 @@ _MAX_CAUSES = 6
 _MAX_RELATED = 6
 # A switch prints this for each link to a GPU that has died.
 _LINK_DOWN_SXID = 20034
+ADVICE_IN_LOG = Kind.XID, RECOVERY_XID
+_ADVICE = {ADVICE_IN_LOG, (Kind.NVML, RECOVERY_CHECK), *((Kind.DCGM, c) for c in range(125, 129))}
 
 USERSPACE_NOTE = ", written to the kernel log from user space"
 
@@ -46,7 +50,13 @@ class Cause:
 
     @property
     def is_advice(self) -> bool:
-        return self.key == (Kind.XID, RECOVERY_XID)
+        return self.key in _ADVICE
+
+    def subject(self, pci: str | None) -> Subject | None:
+        """The check whose passing withdraws it. Nothing withdraws an event in the log."""
+        if self.key == ADVICE_IN_LOG:
+            return Kind.NVML, RECOVERY_CHECK, pci
+        return (*self.key, pci) if self.kind.is_polled else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +93,9 @@ class Fault:
 
     def describe(self) -> str:
         cause = self.cause
-        others = ", ".join(other.title for other in self.causes if other.meaning != cause.meaning)
+        # Two sources can say the very same thing.
+        titles = {other.meaning: other.title for other in reversed(self.causes)}
+        others = ", ".join(reversed([t for m, t in titles.items() if m != cause.meaning]))
         return (
             f"{self.device}: {self.headline}"
             + (f", with {others}" if others else "")
@@ -96,7 +108,7 @@ Faults = tuple[Fault, ...]
 
 def device_name(kind: Kind, pci: str | None, uuid: str | None) -> str:
     if pci is None:
-        return "Node" if kind is Kind.SITE_RULE else "Unidentified device"
+        return "Node" if kind is Kind.SITE_RULE or kind.is_polled else "Unidentified device"
     noun = "NVSwitch" if kind is Kind.SXID else "GPU"
     return f"{noun} {pci}" + (f" ({uuid})" if uuid else "")
 
@@ -159,5 +171,6 @@ def _joined(causes: tuple[Cause, ...], new: Cause) -> tuple[Cause, ...]:
             kept = new if firmer else old
             return (*causes[:index], replace(kept, last_seen=new.last_seen), *causes[index + 1 :])
     # A full list still takes whatever would change the repair, now or after a withdrawal.
-    adds_nothing = any(old.repair.rank >= new.repair.rank and not old.is_advice for old in causes)
+    lasting = (old for old in causes if old.subject(None) is None)
+    adds_nothing = any(old.repair.rank >= new.repair.rank for old in lasting)
     return causes if len(causes) >= _MAX_CAUSES and adds_nothing else (*causes, new)

@@ -1,5 +1,6 @@
 """Folds sightings into faults. The agent and `scan` both judge through `record`."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -13,6 +14,8 @@ from detectors.finding import Kind, Position, Sighting
 
 # On a first start, a fault older than this that a reset cures has probably been cured.
 HISTORY_AGE = 3600.0
+# Of an Xid that DCGM already held when it was first asked.
+UNKNOWN_AGE = math.inf
 # In real cascades the Xid 154 follows its cause within a second; this allows for a slow driver.
 _CASCADE_SECONDS = 60.0
 # Xid 45 is printed for every channel that any error tears down, so it names no cause.
@@ -61,11 +64,15 @@ def record(
     cause = _cause(ledger, ruling, sighting)
     curable = cause.repair is Repair.RESET or cause.kind is Kind.SITE_RULE
     where = finding.pci, finding.uuid
-    if first_start and curable and sighting.age > HISTORY_AGE:
+    if curable and is_history(sighting, first_start):
         history = faults.with_cause(ledger.history, *where, cause, sighting.at)
         return replace(ledger, history=history), ruling
     standing = faults.with_cause(ledger.faults, *where, cause, sighting.at)
     return replace(ledger, faults=standing), ruling
+
+
+def is_history(sighting: Sighting, first_start: bool) -> bool:
+    return sighting.age == UNKNOWN_AGE or (first_start and sighting.age > HISTORY_AGE)
 
 
 def _cause(ledger: Ledger, ruling: Ruling, sighting: Sighting) -> Cause:
@@ -90,7 +97,7 @@ def _cause(ledger: Ledger, ruling: Ruling, sighting: Sighting) -> Cause:
 
 def _withdrawn(ledger: Ledger, pci: str | None, position: Position) -> Ledger:
     def advice(fault: faults.Fault, cause: Cause) -> bool:
-        return fault.pci == pci and cause.is_advice
+        return fault.pci == pci and cause.key == faults.ADVICE_IN_LOG
 
     return replace(
         ledger,

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from agent.policy import catalog
+from agent.policy.checks import Check, ruling_on
 from agent.policy.faults import Cause
 from agent.policy.terms import Escalation, Reason, Repair, Ruling, Tier
 from detectors.finding import Finding, Kind
 from detectors.kernel.messages import NVLINK5_XIDS, RECOVERY_XID
+from detectors.sweep import Subject, subject_of
 
 _LOST_GPU = Ruling("Lost GPU", "the GPU has fallen off the bus", Tier.ISOLATE, Repair.REBOOT)
 _INIT_FAILED = Ruling("RmInitAdapter failed", "the driver could not start the GPU", Tier.IGNORE)
@@ -35,9 +37,17 @@ class Override:
 class Policy:
     # Keyed by Xid or SXid code, or by the site rule's name.
     overrides: Mapping[tuple[Kind, int | str | None], Override] = field(default_factory=dict)
+    # The checks of the sources that are on. DCGM's None stands for every code that is not listed.
+    checks: Mapping[tuple[Kind, int | str | None], Check] = field(default_factory=dict)
+    boot_grace: float = 0.0
+
+    def check(self, subject: Subject) -> Check:
+        return self.checks.get(subject[:2]) or self.checks[subject[0], None]
 
     def rule(self, finding: Finding) -> Ruling:
         """What a finding deserves by itself, before any count is reached."""
+        if finding.kind.is_polled:
+            return ruling_on(finding, self.check(subject_of(finding)))
         ruling = _by_default(finding)
         override = self.overrides.get((finding.kind, finding.rule or finding.code))
         if override is None or withdraws_advice(finding):
@@ -46,6 +56,9 @@ class Policy:
 
     def disowns(self, cause: Cause) -> bool:
         """Whether the site has since said that this must not isolate, or no longer says it must."""
+        if cause.kind.is_polled:
+            check = self.checks.get(cause.key)
+            return check is None or check.tier is not Tier.ISOLATE
         override = self.overrides.get(cause.key)
         return override.tier is not Tier.ISOLATE if override else cause.by_config
 
@@ -64,7 +77,7 @@ def _by_default(finding: Finding) -> Ruling:
             return _LOST_GPU
         case Kind.INIT_FAILED:
             return _INIT_FAILED
-        case Kind.SITE_RULE:
+        case _:
             name = f"Site rule {finding.rule}"
             meaning = "a kernel message matched it"
             if finding.pci:
@@ -81,7 +94,5 @@ def _xid(finding: Finding, code: int) -> Ruling:
         return ruling
     if withdraws_advice(finding):
         return replace(ruling, meaning="the driver no longer asks for a recovery")
-    unknown = Repair.REBOOT, f"the driver asks for an unknown recovery, {action:#x}"
-    repair, meaning = catalog.RECOVERY_ACTIONS.get(action, unknown)
-    reason = Reason.NODE_BROKEN if repair is Repair.NONE else Reason.GPU_CARD_BROKEN
+    repair, meaning, reason = catalog.recovery(action)
     return Ruling(ruling.name, meaning, Tier.ISOLATE, repair, reason)

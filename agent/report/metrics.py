@@ -1,5 +1,6 @@
 """The Prometheus metrics. A scrape only reads memory."""
 
+from collections.abc import Mapping
 from importlib.metadata import version
 
 from prometheus_client import (
@@ -12,9 +13,11 @@ from prometheus_client import (
 )
 
 from agent.policy.terms import Reason, Ruling
+from agent.sight import KERNEL_LOG, View, Vision, blindness
 from agent.state.model import State
 from detectors.finding import Kind, Sighting
 from detectors.kernel.cursor import Progress
+from detectors.sweep import Subject
 
 # Sixteen GPUs with 32 different codes each. Past it, new series are counted under "other".
 MAX_SERIES = 512
@@ -55,9 +58,20 @@ class Metrics:
             registry=self.registry,
         )
         self._source_up = self._gauge(
-            "source_up", "1 for the source that the kernel log is being read from.", "source"
+            "source_up", "1 for each source that is being read.", "source"
         )
-        self._blind = self._gauge("monitor_blind", "1 while the kernel log cannot be read at all.")
+        self._blind = self._gauge("monitor_blind", "1 while a source that should work does not.")
+        self._failing = self._gauge(
+            "check_failing",
+            "1 for each polled check that has failed past its debounce, whatever its tier.",
+            *("source", "check", "device"),
+        )
+        self._polls = self._counter(
+            "polls", "Polls; the result is ok or blind.", "source", "result"
+        )
+        self._poll_seconds = self._gauge(
+            "poll_duration_seconds", "How long the last poll took.", "source"
+        )
         self._records = self._counter("kernel_records", "Kernel log records read.")
         self._lost = self._counter(
             "kernel_records_lost", "Records that the kernel overwrote before they were read."
@@ -77,8 +91,9 @@ class Metrics:
         )
         info = self._gauge("build_info", "Always 1.", "version", "mode")
         info.labels(version("gpuwarden"), mode).set(1)
-        self._shown_faults: set[tuple[str, ...]] = set()
-        self.show_source(None, blind=False)
+        self._shown: dict[Gauge, set[tuple[str, ...]]] = {}
+        self.latest_xids: dict[str, int] = {}
+        self.show_log_source(None)
 
     def count(self, sighting: Sighting, ruling: Ruling) -> None:
         finding = sighting.finding
@@ -90,16 +105,35 @@ class Metrics:
         if (series := self._series.get((counter, labels))) is None:
             series = self._series[counter, labels] = counter.labels(*labels)
         series.inc(sighting.lines)
+        if finding.kind is Kind.XID and finding.pci and labels[0] == finding.pci:
+            self.latest_xids[finding.pci] = finding.code or 0
+
+    def count_poll(self, source: str, blind: bool, seconds: float) -> None:
+        self._polls.labels(source, "blind" if blind else "ok").inc()
+        self._poll_seconds.labels(source).set(seconds)
 
     def count_progress(self, progress: Progress) -> None:
         self._records.inc(progress.records)
         self._lost.inc(progress.lost)
         self._recovered.inc(progress.recovered)
 
-    def show_source(self, name: str | None, blind: bool) -> None:
-        self._blind.set(blind)
+    def show_log_source(self, name: str | None) -> None:
         for source in _SOURCES:
-            self._source_up.labels(source).set(source == name)
+            self.show_source(source, source == name)
+
+    def show_source(self, name: str, up: bool) -> None:
+        self._source_up.labels(name).set(up)
+
+    def show_views(self, views: Mapping[str, View]) -> None:
+        self._blind.set(blindness(views) is not None)
+        for name, view in views.items():
+            if name != KERNEL_LOG and view.vision not in (Vision.OFF, Vision.STARTING):
+                self.show_source(name, view.vision is Vision.WATCHING)
+
+    def show_failing(self, subjects: set[Subject]) -> None:
+        self._show_only(
+            self._failing, {(k, str(check), pci or "node") for k, check, pci in subjects}
+        )
 
     def show_state(self, state: State) -> None:
         self._isolated.set(state.isolation is not None)
@@ -109,11 +143,14 @@ class Metrics:
             (f.pci or "node", f.cause.kind, str(f.cause.key[1] or ""), f.repair)
             for f in state.ledger.faults
         }
-        for labels in standing:
-            self._faults.labels(*labels).set(1)
-        for labels in self._shown_faults - standing:
-            self._faults.remove(*labels)
-        self._shown_faults = standing
+        self._show_only(self._faults, standing)
+
+    def _show_only(self, gauge: Gauge, series: set[tuple[str, ...]]) -> None:
+        for labels in series:
+            gauge.labels(*labels).set(1)
+        for labels in self._shown.get(gauge, set()) - series:
+            gauge.remove(*labels)
+        self._shown[gauge] = series
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"gpuwarden_{name}_total", meaning, labels, registry=self.registry)

@@ -8,6 +8,7 @@ from agent.pacing import Allowance
 from agent.policy.faults import USERSPACE_NOTE, Fault, device_name
 from agent.policy.terms import Ruling, Tier
 from agent.report.metrics import Metrics
+from agent.sight import View, Vision, title
 from agent.state import announcements
 from agent.state.model import State
 from detectors.finding import Finding, Kind
@@ -39,6 +40,7 @@ class Narrator:
         # Separate, so that a flood of application errors cannot hide a fatal one.
         self._allowances = {tier: Allowance(burst=200, interval=1.0) for tier in Tier}
         self._changes = Allowance(burst=200, interval=1.0)
+        self._views = Allowance(burst=50, interval=_REPEAT_SECONDS)
         self._losses = Allowance(burst=1, interval=_REPEAT_SECONDS)
 
     def finding(self, finding: Finding, ruling: Ruling) -> None:
@@ -56,10 +58,7 @@ class Narrator:
             f"{describe_finding(finding, ruling)}. Tier: {ruling.tier}.",
             **_device_fields(finding.kind, finding.code, finding.pci, finding.uuid),
             TIER=ruling.tier,
-            SITE_RULE=finding.rule,
-            GPU_PID=finding.pid,
-            GPU_PROCESS=finding.process,
-            KERNEL_MESSAGE=finding.text,
+            **_polled_fields(finding) if finding.kind.is_polled else _log_fields(finding),
         )
 
     def change(self, before: State, after: State) -> None:
@@ -85,6 +84,14 @@ class Narrator:
         else:
             self._log(logging.INFO, "Watching the kernel log.")
 
+    def view(self, source: str, view: View) -> None:
+        if view.vision in (Vision.STARTING, Vision.OFF) or not self._views.take(time.monotonic()):
+            return
+        if view.vision is Vision.BLIND:
+            self._log(logging.ERROR, f"{title(source)} is blind, retrying: {view.problem}")
+        else:
+            self._log(logging.INFO, f"{title(source)}: {view.problem or 'watching.'}")
+
     def lost(self, records: int) -> None:
         if self._losses.take(time.monotonic()):
             message = f"The kernel overwrote {records} records before they were read."
@@ -99,10 +106,23 @@ def _device_fields(
 ) -> dict[str, object]:
     return {
         "KIND": kind,
-        "SXID" if kind is Kind.SXID else "XID": code,
+        {Kind.SXID: "SXID", Kind.DCGM: "DCGM_CODE"}.get(kind, "XID"): code,
         "PCI": pci,
         "GPU_UUID": uuid,
     }
+
+
+def _log_fields(finding: Finding) -> dict[str, object]:
+    return {
+        "SITE_RULE": finding.rule,
+        "GPU_PID": finding.pid,
+        "GPU_PROCESS": finding.process,
+        "KERNEL_MESSAGE": finding.text,
+    }
+
+
+def _polled_fields(finding: Finding) -> dict[str, object]:
+    return {"CHECK": finding.rule, "CHECK_MESSAGE": finding.text}
 
 
 def _fault_fields(fault: Fault) -> dict[str, object]:

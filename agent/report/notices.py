@@ -1,11 +1,11 @@
-"""Findings that do not isolate, folded into one Event for each device and code."""
+"""Findings that do not isolate, folded into one Event for each device, code and owner."""
 
 import threading
 from dataclasses import dataclass, replace
 
 from agent.policy.terms import Ruling, Tier
-from agent.report.narrator import describe_finding
 from detectors.finding import Sighting
+from detectors.owners.registry import Lead
 
 _MAX_NOTICES = 128
 # A repeat updates its Event after the first delay, and each later update waits twice as long.
@@ -14,44 +14,40 @@ _SLOWEST_UPDATE_SECONDS = 600.0
 # Events expire after an hour, so a notice this quiet starts afresh.
 _FORGET_SECONDS = 3600.0
 
+Key = tuple[str | None, str, Tier, Lead | None]
+
 
 @dataclass(slots=True)
 class Notice:
-    key: tuple[str | None, str, Tier]
+    key: Key
     first_at: float
     latest: Sighting
     ruling: Ruling
+    lead: Lead | None
     count: int = 0
     sent_count: int = 0
     # On the monotonic clock.
     due_at: float = 0.0
     delay: float = _FIRST_UPDATE_SECONDS
 
-    @property
-    def message(self) -> str:
-        restart = self.ruling.tier is Tier.RESTART
-        advice = (
-            "The workload that was hit may need a restart" if restart else "No action is needed"
-        )
-        return f"{describe_finding(self.latest.finding, self.ruling)}. {advice}."
-
 
 class Notices:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._notices: dict[tuple[str | None, str, Tier], Notice] = {}
+        self._notices: dict[Key, Notice] = {}
 
-    def add(self, sighting: Sighting, ruling: Ruling) -> bool | None:
+    def add(self, sighting: Sighting, ruling: Ruling, lead: Lead | None) -> bool | None:
         """True if the sender now has new work, None if there was no room."""
-        key = sighting.finding.pci, ruling.name, ruling.tier
+        key = sighting.finding.pci, ruling.name, ruling.tier, lead
         with self._lock:
             notice = self._notices.get(key)
             if notice is None or sighting.at - notice.latest.at > _FORGET_SECONDS:
                 if notice is None and not self._make_room():
                     return None
-                notice = self._notices[key] = Notice(key, sighting.at, sighting, ruling)
+                notice = self._notices[key] = Notice(key, sighting.at, sighting, ruling, lead)
             was_settled = notice.count == notice.sent_count
-            notice.latest, notice.count = sighting, notice.count + sighting.lines
+            notice.latest, notice.ruling = sighting, ruling
+            notice.count += sighting.lines
             return was_settled
 
     def next_unsent(self) -> Notice | None:

@@ -1,11 +1,18 @@
 """The JSON of /status. Its keys are public, unlike the saved state's."""
 
+from collections.abc import Mapping
 from importlib.metadata import version
 
 from agent.policy.faults import Fault, strongest_repair
+from agent.report.telemetry import Telemetry, watch_results
+from agent.sight import KERNEL_LOG, View, Vision
 from agent.state.model import State
 from agent.times import rfc3339
 from detectors.kernel.live import Source
+from detectors.owners.registry import Owners
+from detectors.sweep import Subject
+
+_RESULTS = {0: "pass", 10: "warn"}
 
 
 def fault_json(fault: Fault) -> dict[str, object]:
@@ -20,6 +27,43 @@ def fault_json(fault: Fault) -> dict[str, object]:
         "message": fault.describe(),
         "related": fault.related,
     }
+
+
+def sources_json(views: Mapping[str, View], owners: Owners) -> dict[str, object]:
+    kubelet = View(Vision.BLIND if owners.problem else Vision.WATCHING, owners.problem)
+    return {
+        name: {"state": view.vision, "problem": view.problem}
+        for name, view in {**views, "kubelet": kubelet}.items()
+        if name != KERNEL_LOG
+    }
+
+
+def gpus_json(telemetry: Telemetry) -> list[dict[str, object]]:
+    owners, answering = telemetry.owners, telemetry.gpus()
+    results = watch_results(telemetry.dcgm)
+    return [
+        {
+            "pci": pci,
+            "uuid": card.uuid,
+            "index": card.index,
+            "model": card.model or None,
+            "answers": pci in answering,
+            "pods": [str(holder) for holder in owners.holders(pci) if holder.certain],
+            "dcgm": {
+                watch: _RESULTS.get(result, "fail")
+                for (device, watch), (result, _) in results.items()
+                if device == pci
+            },
+        }
+        for pci, card in sorted(owners.cards.items())
+    ]
+
+
+def failing_json(subjects: set[Subject]) -> list[dict[str, object]]:
+    return [
+        {"source": kind, "check": check, "pci": pci}
+        for kind, check, pci in sorted(subjects, key=str)
+    ]
 
 
 def status_json(

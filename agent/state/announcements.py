@@ -47,6 +47,7 @@ def for_pods(state: State) -> Announcement | None:
 
 def _as_history(fault: faults.Fault) -> str:
     return (
-        f"{fault.describe()}, logged at {rfc3339(fault.since)}, before gpuwarden was installed. "
+        f"{fault.describe()}, from {rfc3339(fault.since)} or before, when gpuwarden was not "
+        "watching. "
         "It may have been repaired since, so it does not isolate the node."
     )

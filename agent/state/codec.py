@@ -19,14 +19,14 @@ class UnreadableState(Exception):
     pass
 
 
-def encode(state: State) -> str:
-    fields = _ADAPTER.dump_python(state, mode="json")
+def encode(state: State, leave_out: set[str] | None = None) -> str:
+    fields = _ADAPTER.dump_python(state, mode="json", exclude=leave_out)
     return json.dumps({"version": VERSION, **fields}, separators=(",", ":"))
 
 
 def encode_summary(state: State) -> str:
     ledger = Ledger(state.ledger.faults, state.ledger.history)
-    return encode(replace(state, ledger=ledger, told=frozenset()))
+    return encode(replace(state, ledger=ledger, told=frozenset()), {"baseline"})
 
 
 def decode(text: str | bytes) -> State:

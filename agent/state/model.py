@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from agent.policy import faults
 from agent.policy.ledger import Ledger
 from agent.policy.terms import Reason
+from agent.state.baseline import Baseline
 from detectors.finding import Position
 
 
@@ -44,7 +45,7 @@ class State:
     # Until the log has been read to its end once, it may hold history.
     first_start: bool = True
     ledger: Ledger = field(default_factory=Ledger)
-    # UUID by PCI address. The driver prints it only once per boot.
+    # UUID by PCI address. The driver prints it only once per boot, and a lost GPU does not tell.
     gpus: Mapping[str, str] = field(default_factory=dict)
     maintenance: str | None = None
     # The Node was found isolated with no record of why.
@@ -54,6 +55,7 @@ class State:
     # The announcements that have reached the cluster.
     told: frozenset[str] = frozenset()
     marks: MarkNames = MarkNames()
+    baseline: Baseline = field(default_factory=Baseline)
 
     @property
     def reason(self) -> Reason:

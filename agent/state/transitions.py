@@ -26,7 +26,8 @@ def started(state: State, boot_id: str, policy: Policy, marks: MarkNames) -> Sta
     if state.position.boot_id != boot_id:
         # A followed file outlives the boot, so its offset does too.
         position = Position(boot_id, offset=state.position.offset, checksum=state.position.checksum)
-        state = replace(state, position=position, gpus={}, ledger=Ledger(state.ledger.faults))
+        ledger, baseline = Ledger(state.ledger.faults), state.baseline.rebooted()
+        state = replace(state, position=position, gpus={}, ledger=ledger, baseline=baseline)
     standing = faults.without(state.ledger.faults, lambda _, cause: policy.disowns(cause))
     return replace(state, ledger=replace(state.ledger, faults=standing), marks=marks)
 
@@ -40,7 +41,9 @@ def saw(state: State, policy: Policy, sighting: Sighting) -> tuple[State, Sighti
     elif finding.pci and finding.uuid and finding.uuid != known and len(gpus) < MAX_FAULTS:
         gpus = {**gpus, finding.pci: finding.uuid}
     ledger, ruling = record(state.ledger, policy, sighting, state.first_start)
-    return replace(state, ledger=ledger, gpus=gpus, position=sighting.position), sighting, ruling
+    baseline = state.baseline.with_line(finding)
+    state = replace(state, ledger=ledger, gpus=gpus, position=sighting.position, baseline=baseline)
+    return state, sighting, ruling
 
 
 def read_up_to(state: State, position: Position, caught_up: bool) -> State:
@@ -59,9 +62,13 @@ def reconciled(state: State, steering: Steering) -> State:
 
     def is_withdrawn(fault: Fault, cause: Cause) -> bool:
         withdrawal = state.ledger.withdrawals.get(fault.pci or "")
-        return bool(cause.is_advice and withdrawal and not summary.position.covers(withdrawal))
+        is_advice = cause.key == faults.ADVICE_IN_LOG
+        return bool(is_advice and withdrawal and not summary.position.covers(withdrawal))
 
     def is_known_to_summary(_: Fault, cause: Cause) -> bool:
+        # If it still holds, the next poll brings it back.
+        if cause.kind.is_polled:
+            return True
         if cause.last_seen.boot_id == summary.position.boot_id:
             return summary.position.covers(cause.last_seen)
         # A file that fell behind still holds faults that an earlier boot has since cleared.
@@ -87,6 +94,7 @@ def reconciled(state: State, steering: Steering) -> State:
         ledger=replace(state.ledger, faults=standing, history=history if same_boot else ()),
         gpus={**(summary.gpus if same_boot else {}), **state.gpus},
         told=state.told,
+        baseline=state.baseline,
     )
 
 
@@ -98,12 +106,14 @@ def cleared(state: State, steering: Steering) -> State:
         on_node = state.ledger.faults if steering.tainted else ()
     shown = {(fault.id, cause) for fault in on_node for cause in fault.causes}
     unseen = faults.without(state.ledger.faults, lambda fault, cause: (fault.id, cause) in shown)
-    return replace(state, ledger=Ledger(unseen), unexplained=False)
+    return replace(
+        state, ledger=Ledger(unseen), unexplained=False, baseline=state.baseline.unlearnt()
+    )
 
 
 def forgotten(state: State) -> State:
     """`clear` in mode observe, where the Node shows no fault."""
-    return replace(state, ledger=Ledger(), unexplained=False)
+    return replace(state, ledger=Ledger(), unexplained=False, baseline=state.baseline.unlearnt())
 
 
 def settled(state: State, now: float, notice: float, why: str) -> State:

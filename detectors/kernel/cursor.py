@@ -38,6 +38,8 @@ class Progress:
     records: int
     lost: int
     recovered: int
+    # This reader has had every record of the boot.
+    whole: bool = False
 
 
 class Cursor:
@@ -51,9 +53,10 @@ class Cursor:
         self._sequence, self._microseconds = start.sequence, start.microseconds
         self._offset, self._checksum = start.offset, start.checksum
         self._plain_until = start.plain_until
-        self._uptime_offset = host.uptime(host_root) - time.monotonic()
+        self._uptime = host.uptime_clock(host_root)
         self._last_gap = range(0)
         self._caught_up = False
+        self._whole = start == Position(start.boot_id)
         self._records = self._lost = self._recovered = 0
 
     @property
@@ -65,7 +68,7 @@ class Cursor:
         self._caught_up |= drained
         counts = self._records, self._lost, self._recovered
         self._records = self._lost = self._recovered = 0
-        return Progress(self.position, self._caught_up, *counts)
+        return Progress(self.position, self._caught_up, *counts, self._whole)
 
     def attach(self, stream: Stream) -> None:
         """An offset means nothing in a file that was rotated or rewritten."""
@@ -124,6 +127,7 @@ class Cursor:
         self._last_gap = range(0 if self._sequence is None else self._sequence + 1, sequence)
         if not self._last_gap:
             return
+        self._whole = False
         if self._sequence is not None:
             self._lost += len(self._last_gap)
         try:
@@ -170,6 +174,3 @@ class Cursor:
             # Only a backlog can be old. Later, a stamp that says so comes from a drifting clock.
             age = 0.0 if self._caught_up else min(max(age, 0.0), now)
             yield Sighting(finding, clock, now - age, age, self.position)
-
-    def _uptime(self) -> float:
-        return time.monotonic() + self._uptime_offset

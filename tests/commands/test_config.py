@@ -71,6 +71,15 @@ def test_other_ordinary_forms_mean_the_same(load, saved):
         ),
         ("kernel_log:\n  rules:\n  - {pattern: 'a*', tier: ignore, reason: r}", ["every kernel"]),
         ("kernel_log:\n  rules:\n  - {patern: a, tier: ignore, reason: r}", ["rules[0].pattern?"]),
+        ("checks:\n  nvlink_dwon: {tier: ignore}", ["line 2", "mean nvlink_down"]),
+        ("checks:\n  fabric: {pols: 2}", ["line 2", "mean checks.fabric.polls?"]),
+        ("checks:\n  fabric: {limit: 2}", ["fabric has no limit"]),
+        ("dcgm:\n  codes: {14: {limit: 2}}", ["line 2", "no limit"]),
+        ("nvml:\n  interval: 0s", ["line 2", "at least 10ms"]),
+        ("nvml:\n  driver_root: opt", ["line 2", "starts with /"]),
+        ("plugins:\n- {name: a, command: /bin/true}", ["line 2", "write a list"]),
+        ("plugins:\n- {name: a, command: []}", ["line 2", "the program"]),
+        ("plugins:\n- {name: a, command: [b]}\n- {name: a, command: [c]}", ["same name"]),
         ("drain:\n\tnotice: 5m", ["line 2", "tabs"]),
         ("- mode", ["one set of keys"]),
         ("a: &a [*a]", ["aliases"]),
@@ -96,6 +105,6 @@ def test_a_bad_variable_is_named(load):
 
 def test_reserved_keys_are_accepted_and_listed(load):
     config = load(
-        "nvml: {enabled: false}\nboot_grace: 1m\ndrain: {notice: 1m}\nvalidate: {settle: 5s}"
+        "repair: {max_attempts: 1}\nboot_grace: 1m\ndrain: {notice: 1m}\nvalidate: {settle: 5s}"
     )
-    assert reserved_keys_in_use(config) == ["nvml.enabled", "boot_grace", "validate.settle"]
+    assert reserved_keys_in_use(config) == ["repair.max_attempts", "validate.settle"]

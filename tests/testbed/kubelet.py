@@ -31,3 +31,9 @@ def pod_path(pod):
 def run_pod(cluster, name, node, phase="Running", **options):
     pod = create_pod(cluster, name, nodeName=node, **options)
     return cluster.patch(f"{pod_path(pod)}/status", {"status": {"phase": phase}}, STRATEGIC)
+
+
+def cgroup_of(pod):
+    """As the systemd driver names it under cgroup version 2."""
+    uid = pod["metadata"]["uid"].replace("-", "_")
+    return f"0::/kubepods.slice/kubepods-pod{uid}.slice/cri-containerd-{'ab' * 32}.scope\n"

@@ -1,6 +1,7 @@
 """A simulated GPU machine: a host root and a kernel log, both plain files under one directory."""
 
 import os
+import shutil
 import time
 import uuid
 
@@ -19,10 +20,10 @@ class Machine:
             self._fifo = os.open(self.kmsg, os.O_RDWR)
         self.boot()
 
-    def boot(self):
+    def boot(self, uptime=UPTIME):
         self.boot_id = str(uuid.uuid4())
         self.sequence = 0
-        self._booted_at = time.monotonic() - UPTIME
+        self._booted_at = time.monotonic() - uptime
         (self.root / "proc/sys/kernel/random/boot_id").write_text(f"{self.boot_id}\n")
         self.refresh_uptime()
         if self._fifo is None:
@@ -52,6 +53,13 @@ class Machine:
             return
         with self.kmsg.open("ab") as file:
             file.write(data)
+
+    def start_process(self, pid, cgroup):
+        (self.root / f"proc/{pid}").mkdir()
+        (self.root / f"proc/{pid}/cgroup").write_text(cgroup)
+
+    def end_process(self, pid):
+        shutil.rmtree(self.root / f"proc/{pid}")
 
     def close(self):
         if self._fifo is not None:

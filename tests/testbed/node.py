@@ -4,12 +4,14 @@ import json
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.testbed import kubelet
+from tests.testbed.gpus import Gpus
 from tests.testbed.machine import Machine
 from tests.testbed.processes import Process
 
@@ -30,7 +32,7 @@ class GpuNode:
         self.path = f"/api/v1/nodes/{name}"
         self.machine = Machine(directory, fifo)
         self.state_file = directory / "state" / "state.json"
-        self.agent = None
+        self.agent = self.gpus = None
         self._starts = 0
         kubelet.register_node(cluster, name, **labels)
 
@@ -41,6 +43,11 @@ class GpuNode:
         if self.agent:
             self.agent.kill()
         self.machine.close()
+
+    def with_gpus(self, **options):
+        """Without them, the agent is started with NVML off."""
+        self.gpus = Gpus(self.machine.root, **options)
+        return self
 
     def command(self, *flags, config=None, program=GPUWARDEN):
         if config is not None:
@@ -68,7 +75,8 @@ class GpuNode:
         self._starts += 1
         self.machine.refresh_uptime()
         log = self.directory / f"agent-{self._starts}.log"
-        self.agent = Process(command, log, env=environment(**(env or {})), cwd=self.directory)
+        env = {**({} if self.gpus else {"GPUWARDEN_NVML_ENABLED": "false"}), **(env or {})}
+        self.agent = Process(command, log, env=environment(**env), cwd=self.directory)
         serving = self.wait(lambda: re.search(r"on port (\d+)", self.agent.output), "it serves")
         self.port = int(serving[1])
 
@@ -92,6 +100,34 @@ class GpuNode:
 
         self.wait(shown, "the Node shows the agent's state")
 
+    def polls(self, source="nvml"):
+        return self.metric("polls_total", source=source)
+
+    def wait_polls(self, count, source="nvml"):
+        """Waits for that many polls which began after now."""
+        wanted = self.polls(source) + count + 1
+        self.wait(lambda: self.polls(source) >= wanted, f"{count} polls of {source}")
+
+    def wait_blind(self, text=""):
+        def is_blind():
+            condition = self.condition("GPUMonitorBlind")
+            return condition.get("status") == "True" and text in condition["message"]
+
+        self.wait(is_blind, f"it is blind: {text}")
+
+    def wait_seeing(self):
+        self.wait(lambda: self.verdict("GPUMonitorBlind")[0] == "False", "it sees")
+
+    def children(self):
+        """The pids of the agent's child processes."""
+
+        def parent(stat):
+            with suppress(OSError):
+                return int(stat.read_text().rpartition(")")[2].split()[1])
+
+        stats = Path("/proc").glob("[0-9]*/stat")
+        return [int(stat.parent.name) for stat in stats if parent(stat) == self.agent.pid]
+
     def wait_isolated(self, reason="GPUCardBroken"):
         self.wait(lambda: self.verdict("NodeAnomaly") == ("True", reason), f"it is {reason}")
 
@@ -114,6 +150,9 @@ class GpuNode:
             if sample.name.removeprefix("gpuwarden_") == name
             and labels.items() <= sample.labels.items()
         )
+
+    def exports(self, name):
+        return f"\n{name}{{".encode() in self.http("/metrics").data
 
     def resident_mib(self):
         return self.metric("process_resident_memory_bytes") / 2**20

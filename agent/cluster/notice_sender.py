@@ -1,0 +1,85 @@
+"""Sends the Events of findings that do not isolate: on the Node, and on the pod that was hit."""
+
+import logging
+import time
+from dataclasses import replace
+
+from agent.cluster import pods
+from agent.cluster.api import Api, ApiError, Json
+from agent.cluster.blame import Blame, blame, name_of
+from agent.cluster.events import FINAL, EventSender
+from agent.pacing import Allowance
+from agent.policy.terms import Tier
+from agent.report.narrator import describe_finding
+from agent.report.notices import Notice, Notices
+from agent.state.announcements import Announcement
+from detectors.owners.registry import Lead
+
+log = logging.getLogger(__name__)
+
+_FORBIDDEN = 403
+
+
+class NoticeSender:
+    def __init__(self, api: Api, sender: EventSender, notices: Notices) -> None:
+        self._api = api
+        self._sender = sender
+        self._notices = notices
+        self._allowance = Allowance(burst=15, interval=20.0)
+
+    def send_due(self, node: Json) -> float | None:
+        """Returns when the next one is due."""
+        while notice := self._notices.next_unsent():
+            now = time.monotonic()
+            if (delay := max(notice.due_at - now, self._allowance.delay(now))) > 0:
+                return delay
+            self._send(node, notice)
+            self._allowance.take(now)
+            self._notices.sent(notice, now)
+        return None
+
+    def _send(self, node: Json, notice: Notice) -> None:
+        finding = notice.latest.finding
+        what = describe_finding(finding, notice.ruling)
+        news = Announcement(
+            f"{notice.key} {notice.first_at}", "GPUWorkloadError", "", notice.first_at
+        )
+        if notice.ruling.tier is Tier.RESTART:
+            found = self._blame(notice.lead or Lead(), notice.latest.at)
+            message = f"{what}. {found.account}. That workload may need a restart."
+            self._post("Node", node, replace(news, message=message), notice)
+            if found.pod:
+                told = (
+                    f"{what}. It hit this pod, which may need a restart. The node stays in service."
+                )
+                self._post("Pod", found.pod, replace(news, message=told), notice)
+            if not notice.sent_count:
+                fields = {"PCI": finding.pci, "POD": found.pod and name_of(found.pod)}
+                log.warning("%s", message, extra={"fields": fields})
+        elif finding.kind.is_polled:
+            message = f"{what}. It is only recorded, and the node stays in service."
+            self._post(
+                "Node", node, replace(news, reason="HealthCheckFailed", message=message), notice
+            )
+        else:
+            message = f"{what}. No action is needed."
+            news = replace(news, reason="GPUErrorIgnored", message=message, warning=False)
+            self._post("Node", node, news, notice)
+
+    def _blame(self, lead: Lead, at: float) -> Blame:
+        if not (lead.pod_uid or lead.holders):
+            return blame(lead, [], at)
+        try:
+            return blame(lead, pods.pods_on(self._api, self._sender.node_name), at)
+        except ApiError as error:
+            if error.status != _FORBIDDEN:
+                raise
+            return Blame("Which pod it hit is unknown: the agent may not list pods")
+
+    def _post(self, kind: str, subject: Json, news: Announcement, notice: Notice) -> None:
+        try:
+            self._sender.send(kind, subject, news, notice.count, update=notice.sent_count > 0)
+        except ApiError as error:
+            # One namespace that refuses must not hold up every later notice.
+            if error.status not in FINAL and not (kind == "Pod" and error.status == _FORBIDDEN):
+                raise

@@ -1,0 +1,157 @@
+"""The polled checks: what each one's failure deserves, and what ends it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from agent.policy import catalog
+from agent.policy.terms import Reason, Repair, Ruling, Tier
+from detectors import network
+from detectors.finding import Finding, Kind
+from detectors.network import PortsCase
+from detectors.nvml import checks as nvml
+from detectors.nvml.checks import GpuCase, NodeCase
+from detectors.sweep import Result
+
+RECOVERY_CHECK = "recovery_action"
+# So that a fault which comes and goes does not take the taint with it.
+_FEWEST_GOOD_POLLS = 3
+
+Test = Callable[[GpuCase, float], Result]
+NodeTest = Callable[[NodeCase, float], Result]
+PortsTest = Callable[[PortsCase, float], Result]
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    tier: Tier
+    repair: Repair
+    # The debounce: how many polls in a row it must fail.
+    polls: int
+    fails_when: str
+    clears_when: str = ""
+    limit: float | None = None
+    # Passing proves something only while the GPU is busy.
+    needs_load: bool = False
+    # The driver's own word, not a threshold or a timeout.
+    hard: bool = False
+    # None for the config's own.
+    boot_grace: float | None = None
+
+    @property
+    def good_polls(self) -> int:
+        return max(self.polls, _FEWEST_GOOD_POLLS)
+
+
+_ISOLATE, _REPORT = Tier.ISOLATE, Tier.IGNORE
+_RESET, _REBOOT, _MANUAL = Repair.RESET, Repair.REBOOT, Repair.MANUAL
+_ANSWERS, _REPLACED, _UNDER_LOAD = "It answers", "The card is replaced", "It passes under load"
+
+# fmt: off
+GPU_CHECKS: dict[Test, Check] = {
+    nvml.gpu_lost: Check(
+        _ISOLATE, _REBOOT, 2, "NVML calls it lost, unpowered or without interrupts", _ANSWERS,
+        hard=True),
+    nvml.gpu_missing: Check(
+        _ISOLATE, _REBOOT, 3, "It is in the inventory or on the PCI bus, and NVML does not list it",
+        _ANSWERS, hard=True),
+    nvml.gpu_unresponsive: Check(
+        _ISOLATE, _REBOOT, 3, "It answered before, and gives only an unknown error", _ANSWERS),
+    nvml.recovery_action: Check(
+        _ISOLATE, _RESET, 1, "The driver asks for a recovery. The repair is as for Xid 154",
+        "It asks for none", hard=True),
+    nvml.uncorrectable_ecc: Check(
+        _ISOLATE, _RESET, 2, "It has volatile uncorrectable errors that no Xid 94 accounts for",
+        "A reset zeroes the count", hard=True),
+    nvml.correctable_ecc: Check(
+        _ISOLATE, _RESET, 3, "Corrected errors a minute exceed the limit", _UNDER_LOAD,
+        limit=6000, needs_load=True),
+    nvml.sram_threshold: Check(
+        _ISOLATE, _MANUAL, 1, "The driver flags its SRAM error threshold", _REPLACED, hard=True),
+    nvml.row_remap_pending: Check(
+        _REPORT, _RESET, 1, "A remap waits for a reset; new work is safe", "A reset applies it"),
+    nvml.row_remap_failed: Check(
+        _ISOLATE, _MANUAL, 1, "A remap has failed", _REPLACED, hard=True),
+    nvml.page_retirement_pending: Check(
+        _REPORT, _RESET, 1, "A page retirement waits for a reset", "A reset applies it"),
+    nvml.retired_pages: Check(
+        _ISOLATE, _MANUAL, 1, "Retired pages exceed the limit", _REPLACED, limit=62),
+    nvml.inforom: Check(
+        _REPORT, _MANUAL, 2, "NVML calls its InfoROM corrupt", "It no longer does"),
+    nvml.nvlink_down: Check(
+        _ISOLATE, _RESET, 6, "A link that has been seen up is down", "All such links are up"),
+    nvml.nvlink_errors: Check(
+        _ISOLATE, _RESET, 3, "CRC, replay and symbol errors a minute exceed the limit", _UNDER_LOAD,
+        limit=6000, needs_load=True),
+    nvml.nvlink_recoveries: Check(
+        _ISOLATE, _RESET, 3, "Link recoveries a minute exceed the limit", _UNDER_LOAD,
+        limit=0, needs_load=True),
+    nvml.pcie_width: Check(
+        _ISOLATE, _REBOOT, 3, "Under load, its link is narrower than it or its twins have been",
+        "The link has its width"),
+    nvml.pcie_replays: Check(
+        _ISOLATE, _REBOOT, 6, "Replays a minute exceed the limit; 0 stands for what the link's "
+        "speed allows, 31 for Gen5 x16", _UNDER_LOAD, limit=0, needs_load=True),
+    nvml.temperature: Check(
+        _ISOLATE, _MANUAL, 6, "It is hotter than the limit in °C; 0 stands for its own slowdown "
+        "temperature", _UNDER_LOAD, limit=0, needs_load=True),
+    nvml.thermal_throttling: Check(
+        _REPORT, _MANUAL, 6, "The driver lowers its clocks for heat", _UNDER_LOAD, needs_load=True),
+    nvml.hardware_slowdown: Check(
+        _ISOLATE, _MANUAL, 6, "The hardware cuts its clocks, for heat or a power brake",
+        _UNDER_LOAD, needs_load=True),
+}
+
+NODE_CHECKS: dict[NodeTest, Check] = {
+    nvml.driver_hung: Check(
+        _ISOLATE, _REBOOT, 3, "A driver that answered in this boot hangs or crashes the probe",
+        _ANSWERS),
+    nvml.fabric: Check(
+        _ISOLATE, _REBOOT, 12, "A GPU's fabric registration is unfinished, failed or unhealthy",
+        "All are registered"),
+    nvml.fabric_degraded: Check(
+        _REPORT, _REBOOT, 6, "The fabric is limited or wrongly configured", "It is not"),
+    nvml.gpus_not_allocatable: Check(
+        _REPORT, _REBOOT, 12, "The Node offers fewer `nvidia.com/gpu` than it has",
+        "It offers all"),
+}
+
+PORT_CHECKS: dict[PortsTest, Check] = {
+    network.port_down: Check(
+        _REPORT, _MANUAL, 3, "A port that has been active is down or gone", "All are active"),
+    network.port_flapping: Check(
+        _REPORT, _MANUAL, 1, "A port's drops in ten minutes exceed the limit", "They do not",
+        limit=2),
+    network.port_slower: Check(
+        _REPORT, _MANUAL, 3, "A port is slower than it has been", "All have their rate"),
+}
+# fmt: on
+
+NVML_CHECKS = {test.__name__: check for test, check in (*GPU_CHECKS.items(), *NODE_CHECKS.items())}
+NETWORK_CHECKS = {test.__name__: check for test, check in PORT_CHECKS.items()}
+UNLISTED_DCGM_CODE = Check(_REPORT, _RESET, 3, "an incident that is not listed")
+
+
+@cache
+def dcgm_checks() -> dict[int, Check]:
+    return {
+        int(row["code"]): Check(
+            Tier(row["tier"]), Repair(row["repair"]), int(row["polls"]), row["meaning"]
+        )
+        for row in catalog.rows("dcgm.csv")
+    }
+
+
+def ruling_on(finding: Finding, check: Check) -> Ruling:
+    reason = Reason.GPU_CARD_BROKEN if finding.pci else Reason.NODE_BROKEN
+    if finding.kind is Kind.DCGM:
+        listed = finding.code in dcgm_checks()
+        meaning = check.fails_when if listed else finding.text
+        return Ruling(f"DCGM error {finding.code}", meaning, check.tier, check.repair, reason)
+    name = f"{'Plugin' if finding.kind is Kind.PLUGIN else 'Check'} {finding.rule}"
+    if not finding.recovery_action:
+        return Ruling(name, finding.text, check.tier, check.repair, reason)
+    repair, meaning, reason = catalog.recovery(finding.recovery_action)
+    if check.repair is not NVML_CHECKS[RECOVERY_CHECK].repair:
+        repair = check.repair
+    return Ruling(name, meaning, check.tier, repair, reason)

@@ -1,0 +1,85 @@
+"""The network source: InfiniBand and RoCE ports."""
+
+import threading
+import time
+from collections import Counter, deque
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from agent.config.schema import Network
+from agent.policy.checks import PORT_CHECKS
+from agent.sight import View, Vision
+from agent.state.model import State
+from agent.state.polls import Examined
+from agent.warden import Warden
+from detectors.finding import Kind
+from detectors.network import FLAP_WINDOW, Port, PortsCase, best_rates, drops_between, read_ports
+from detectors.sweep import Sweep
+
+
+class NetworkSource:
+    name = "network"
+
+    def __init__(self, settings: Network, host_root: Path, warden: Warden) -> None:
+        self.interval = settings.interval
+        self._timeout = settings.timeout
+        self._host_root = host_root
+        self._warden = warden
+        self._reading: Future[dict[str, Port]] | None = None
+        self._before: dict[str, Port] = {}
+        self._drops: deque[tuple[float, str, int]] = deque()
+
+    def poll(self, regular: bool) -> View:
+        try:
+            ports = self._read()
+        except TimeoutError:
+            return View(Vision.BLIND, f"An adapter gave no answer within {self._timeout:g} s.")
+        except OSError as error:
+            return View(Vision.BLIND, f"Cannot list the ports: {error.strerror}.")
+        state = self._warden.state
+        if not (ports or state.baseline.ports):
+            return View(Vision.OFF, "The host has no InfiniBand or RoCE port.")
+        if not (self._host_root / "sys/class/infiniband").exists():
+            return View(Vision.BLIND, "The host's /sys/class/infiniband is gone. Load its driver.")
+        self._warden.take_poll(partial(self._examine, ports, self._recent_drops(ports)), regular)
+        return View(Vision.WATCHING)
+
+    def release(self) -> None:
+        """It has no child process."""
+
+    def _read(self) -> dict[str, Port]:
+        """On a thread that it can give up on, and never on two."""
+
+        def read(into: Future[dict[str, Port]]) -> None:
+            try:
+                into.set_result(read_ports(self._host_root))
+            except Exception as error:
+                into.set_exception(error)
+
+        if self._reading is None or self._reading.done():
+            self._reading = Future()
+            threading.Thread(target=read, args=(self._reading,), daemon=True).start()
+        return self._reading.result(self._timeout)
+
+    def _recent_drops(self, ports: dict[str, Port]) -> Counter[str]:
+        now = time.monotonic()
+        for name, port in ports.items():
+            if drops := drops_between(self._before.get(name), port):
+                self._drops.append((now, name, drops))
+        self._before = ports
+        while self._drops and now - self._drops[0][0] > FLAP_WINDOW:
+            self._drops.popleft()
+        recent = Counter[str]()
+        for _, name, drops in self._drops:
+            recent[name] += drops
+        return recent
+
+    def _examine(self, ports: dict[str, Port], drops: Counter[str], state: State) -> Examined:
+        known, sweep = best_rates(state.baseline.ports, ports), Sweep()
+        case = PortsCase(ports, known, {name: drops[name] for name in known})
+        for test in PORT_CHECKS:
+            check = self._warden.policy.checks[Kind.NETWORK, test.__name__]
+            sweep.note(Kind.NETWORK, test.__name__, test(case, check.limit or 0))
+        return Examined(sweep, replace(state.baseline, ports=known))

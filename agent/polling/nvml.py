@@ -1,0 +1,182 @@
+"""The NVML source: its probe, the PCI bus, and the checks on both."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from agent.config.schema import Nvml
+from agent.policy.checks import GPU_CHECKS, NODE_CHECKS, RECOVERY_CHECK
+from agent.policy.rules import Policy
+from agent.report.telemetry import Telemetry
+from agent.sight import View, Vision
+from agent.state.model import State
+from agent.state.polls import Examined
+from agent.warden import Warden
+from detectors.finding import Finding, Kind
+from detectors.nvml.checks import GpuCase, NodeCase, asked_recovery
+from detectors.nvml.driver import DriverFinder
+from detectors.nvml.inventory import Inventory, KnownGpu, learned, roll_call
+from detectors.nvml.reading import AMBIGUOUS, LOST, NO_DRIVER, Error, Gpu, Reading
+from detectors.owners.devices import Card
+from detectors.owners.registry import Owners
+from detectors.pci import Bus, BusGpu
+from detectors.probe.parent import MissedPollError, Probe, ProbeError
+from detectors.sweep import Sweep
+
+_UNKNOWN_GPU = KnownGpu()
+# What a check will speak of. Any other error leaves the agent blind to that GPU.
+_TELLING_ERRORS = {None, *LOST, Error.NOT_FOUND, Error.RESET_REQUIRED}
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """How asking the driver went."""
+
+    reading: Reading | None = None
+    driver: str = ""
+    problem: str | None = None
+    missed: bool = False
+    driver_absent: bool = False
+
+
+class NvmlSource:
+    name = "nvml"
+
+    def __init__(
+        self,
+        settings: Nvml,
+        host_root: Path,
+        state_dir: Path,
+        warden: Warden,
+        telemetry: Telemetry,
+        offered: Callable[[], tuple[int, int]],
+    ) -> None:
+        self.interval = settings.interval
+        self._timeout = settings.timeout
+        self._finder = DriverFinder(host_root, settings.driver_root)
+        self._bus = Bus(host_root)
+        self._probe = Probe("detectors.nvml.reader", state_dir / "nvml.lock")
+        self._warden = warden
+        self._telemetry = telemetry
+        self._offered = offered
+        self._driver_was_away = False
+        self._before: Mapping[str | None, Gpu] = {}
+        self._before_at = 0.0
+        _name_cards(telemetry.owners, warden.state.baseline.inventory, [])
+
+    def poll(self, regular: bool) -> View:
+        attempt, now = self._ask(), time.monotonic()
+        seconds = now - self._before_at if regular else 0.0
+        bus = self._bus.gpus()
+        self._warden.take_poll(partial(self._examine, attempt, bus, seconds), regular)
+        gpus = attempt.reading.gpus if attempt.reading else []
+        self._driver_was_away = attempt.driver_absent or (self._driver_was_away and not gpus)
+        if regular:
+            self._before, self._before_at = {gpu.pci: gpu for gpu in gpus}, now
+        inventory = self._warden.state.baseline.inventory
+        _name_cards(self._telemetry.owners, inventory, gpus)
+        self._telemetry.owners.remember_processes(pid for gpu in gpus for pid in gpu.pids)
+        self._telemetry.take_nvml(attempt.reading, now)
+        problem = attempt.problem or _unreadable(
+            roll_call(inventory, attempt.reading, bus), inventory
+        )
+        return View(Vision.BLIND, problem) if problem else View(Vision.WATCHING)
+
+    def release(self) -> None:
+        self._probe.stop()
+        self._driver_was_away, self._before = True, {}
+        self._telemetry.take_nvml(None, time.monotonic())
+
+    def _ask(self) -> Attempt:
+        if not (library := self._finder.find()):
+            self._probe.stop()
+            problem = (
+                f"No driver in the host's {', '.join(self._finder.roots)}. "
+                "Install one, or set nvml.driver_root."
+            )
+            return Attempt(problem=problem, driver_absent=True)
+        driver = library.fingerprint
+        try:
+            reading = self._probe.ask((str(library.path), driver), self._timeout)
+        except ProbeError as error:
+            return Attempt(None, driver, str(error), isinstance(error, MissedPollError))
+        assert isinstance(reading, Reading)
+        if reading.holds_device or reading.error == Error.VERSION_MISMATCH:
+            self._probe.stop()
+        if reading.error is None:
+            return Attempt(reading, driver)
+        problem = f"{library.path} does not start: {reading.problem}."
+        return Attempt(None, driver, problem, driver_absent=reading.error in NO_DRIVER)
+
+    def _examine(
+        self, attempt: Attempt, bus: Mapping[str, BusGpu] | None, seconds: float, state: State
+    ) -> Examined:
+        reading, known = attempt.reading, state.baseline.inventory
+        # An old fault in the log is what a count that nothing explains would confirm.
+        suspects = {fault.pci for fault in state.ledger.history}
+        inventory = learned(known, reading, bus, self._warden.log_is_whole, suspects)
+        gpus = roll_call(inventory, reading, bus)
+        sweep = Sweep()
+        all_answered = all(gpu.answered for gpu in gpus)
+        for gpu in gpus:
+            before = self._before.get(gpu.pci)
+            before = before if before and before.uuid == gpu.uuid else None
+            card = inventory.gpus.get(gpu.pci or "", _UNKNOWN_GPU)
+            case = GpuCase(gpu, card, before, seconds, all_answered)
+            _check_gpu(sweep, self._warden.policy, case)
+        if reading and all_answered:
+            sweep.passing[Kind.NVML, "gpu_lost", None] = True
+        for pci in (pci for pci, card in (bus or {}).items() if card.is_lent):
+            sweep.passing[Kind.NVML, "gpu_missing", pci] = True
+        missed = attempt.problem if attempt.missed and attempt.driver == known.driver else None
+        node = NodeCase(gpus if reading else None, missed, *self._offered())
+        for test in NODE_CHECKS:
+            sweep.note(Kind.NVML, test.__name__, test(node, 0))
+        if reading:
+            inventory = replace(inventory, driver=attempt.driver)
+        is_back = self._driver_was_away or known.driver not in ("", attempt.driver)
+        return Examined(
+            sweep,
+            replace(state.baseline, inventory=inventory),
+            uuids={gpu.pci: gpu.uuid for gpu in gpus if gpu.pci and gpu.uuid},
+            driver_is_back=bool(reading and reading.gpus) and is_back,
+        )
+
+
+def _check_gpu(sweep: Sweep, policy: Policy, case: GpuCase) -> None:
+    gpu, is_busy = case.gpu, case.is_busy
+    for test in GPU_CHECKS:
+        name = test.__name__
+        check = policy.checks[Kind.NVML, name]
+        if result := test(case, check.limit or 0):
+            action = asked_recovery(gpu) if name == RECOVERY_CHECK else None
+            sweep.fail(
+                Finding(Kind.NVML, result, None, name, gpu.pci, gpu.uuid, recovery_action=action)
+            )
+        elif result is not None:
+            sweep.passing[Kind.NVML, name, gpu.pci] = is_busy or not check.needs_load
+
+
+def _unreadable(gpus: list[Gpu], inventory: Inventory) -> str | None:
+    def answered_before(gpu: Gpu) -> bool:
+        return bool(inventory.gpus.get(gpu.pci or "", _UNKNOWN_GPU).uuid)
+
+    for gpu in gpus:
+        if not (gpu.error in _TELLING_ERRORS or (gpu.error in AMBIGUOUS and answered_before(gpu))):
+            return f"GPU {gpu.pci or gpu.index} cannot be read: NVML error {gpu.error}."
+    return None
+
+
+def _name_cards(owners: Owners, inventory: Inventory, gpus: list[Gpu]) -> None:
+    """A lost GPU tells none of its names, and that is when they are needed."""
+    cards = {
+        pci: owners.read_cards.get(pci) or Card(known.uuid, known.minor)
+        for pci, known in inventory.gpus.items()
+        if known.uuid
+    }
+    for gpu in gpus:
+        if gpu.pci and gpu.answered:
+            cards[gpu.pci] = Card(gpu.uuid, gpu.minor, gpu.index, gpu.model, gpu.mig_instances)
+    owners.read_cards = cards

@@ -1,0 +1,33 @@
+"""A plugin as a source."""
+
+from pathlib import Path
+
+from agent.config.checks import PluginSettings
+from agent.sight import View, Vision
+from agent.state.polls import Examined
+from agent.warden import Warden
+from detectors.finding import Kind
+from detectors.plugin import NoVerdictError, Plugin
+from detectors.sweep import Sweep
+
+
+class PluginSource:
+    def __init__(self, settings: PluginSettings, host_root: Path, warden: Warden) -> None:
+        self.name = f"plugin/{settings.name}"
+        self.interval = settings.interval
+        self._check = settings.name
+        variables = {"GPUWARDEN_HOST_ROOT": str(host_root), "NODE_NAME": warden.state.node}
+        self._plugin = Plugin(settings.command, settings.timeout, variables)
+        self._warden = warden
+
+    def poll(self, regular: bool) -> View:
+        sweep = Sweep()
+        try:
+            sweep.note(Kind.PLUGIN, self._check, self._plugin.run())
+        except NoVerdictError as error:
+            return View(Vision.BLIND, f"{error}.")
+        self._warden.take_poll(lambda state: Examined(sweep, state.baseline), regular)
+        return View(Vision.WATCHING)
+
+    def release(self) -> None:
+        self._plugin.kill()

@@ -1,0 +1,85 @@
+"""The loop that every polled source runs in, each on a thread of its own."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from agent.pacing import Allowance
+from agent.polling.holds import held_view
+from agent.report.metrics import Metrics
+from agent.sight import View, Vision
+from agent.warden import Warden
+
+# A backlog holds the Xids that explain what a poll will find, so it is read first.
+_BACKLOG_SECONDS = 60.0
+# The taint goes out before the poll that a fault sets off.
+_YIELD_SECONDS = 0.05
+
+
+class Source(Protocol):
+    name: str
+    interval: float
+
+    def poll(self, regular: bool) -> View:
+        """Reads, and hands the warden what it found."""
+
+    def release(self) -> None:
+        """Ends its child process, if it has one."""
+
+
+class Poller:
+    def __init__(
+        self,
+        source: Source,
+        warden: Warden,
+        metrics: Metrics,
+        hold: Callable[[], str | None] | None = None,
+    ) -> None:
+        """A source with a `hold` reads the GPUs, so trouble in the kernel log wakes it too."""
+        self._source = source
+        self._warden = warden
+        self._metrics = metrics
+        self._hold = hold
+        self._held_since = math.inf
+        self._wake = warden.subscribe_to_trouble() if hold else threading.Event()
+        self._early_polls = Allowance(burst=3, interval=source.interval)
+        warden.sees(source.name, View(Vision.STARTING))
+
+    def run(self) -> None:
+        self._warden.caught_up.wait(_BACKLOG_SECONDS)
+        while True:
+            self._wake.clear()
+            began = time.monotonic()
+            self._poll(regular=True)
+            # A slow source is not asked back to back.
+            interval = self._source.interval
+            due = max(began + interval, time.monotonic() + interval / 2)
+            while self._woken_before(due):
+                self._poll(regular=False)
+
+    def _woken_before(self, due: float) -> bool:
+        if not self._wake.wait(max(0.0, due - time.monotonic())):
+            return False
+        now = time.monotonic()
+        ready = now + max(_YIELD_SECONDS, self._early_polls.delay(now))
+        time.sleep(max(0.0, min(ready, due) - now))
+        if ready >= due:
+            return False
+        self._wake.clear()
+        self._early_polls.take(time.monotonic())
+        return True
+
+    def _poll(self, regular: bool) -> None:
+        name, began = self._source.name, time.monotonic()
+        if self._hold and (reason := self._hold()):
+            self._source.release()
+            self._held_since = min(self._held_since, began)
+            self._warden.sees(name, held_view(reason, began - self._held_since))
+            return
+        self._held_since = math.inf
+        view = self._source.poll(regular)
+        self._warden.sees(name, view)
+        if view.vision is not Vision.OFF:
+            self._metrics.count_poll(name, view.vision is Vision.BLIND, time.monotonic() - began)

@@ -1,0 +1,53 @@
+"""The latest readings, for /metrics and /status. Each is replaced whole, which needs no lock."""
+
+from collections.abc import Mapping
+
+from detectors.dcgm.reading import GPU_WATCHES, SWITCH_WATCHES, Health
+from detectors.nvml.reading import Gpu, Reading
+from detectors.owners.registry import Owners
+
+
+class Telemetry:
+    """A source that cannot see has no reading, since a stale one would pass for a present one."""
+
+    def __init__(self, owners: Owners) -> None:
+        self.owners = owners
+        self.nvml: Reading | None = None
+        self.dcgm: Health | None = None
+        # Sent and received together, between the last two polls.
+        self.link_kib_per_second: Mapping[str, float] = {}
+        self._link_kib: Mapping[str, int] = {}
+        self._read_at = 0.0
+
+    def take_nvml(self, reading: Reading | None, now: float) -> None:
+        self.nvml = reading
+        totals = {
+            pci: gpu.link_sent_kib + gpu.link_received_kib
+            for pci, gpu in self.gpus().items()
+            if gpu.link_sent_kib is not None and gpu.link_received_kib is not None
+        }
+        self.link_kib_per_second = {
+            pci: (totals[pci] - before) / (now - self._read_at)
+            for pci, before in self._link_kib.items()
+            if totals.get(pci, -1) >= before and now > self._read_at
+        }
+        self._link_kib, self._read_at = totals, now
+
+    def gpus(self) -> dict[str, Gpu]:
+        """Those that answered, by PCI address."""
+        reading = self.nvml
+        return {g.pci: g for g in (reading.gpus if reading else ()) if g.pci and g.answered}
+
+
+def watch_results(health: Health | None) -> dict[tuple[str | None, str], tuple[int, int]]:
+    """The worst health and its error code, by PCI address and watch. None is all the switches."""
+    if health is None:
+        return {}
+    places: list[tuple[str | None, dict[int, str]]] = [(pci, GPU_WATCHES) for pci in health.gpus]
+    places += [(None, SWITCH_WATCHES)] if health.switches else []
+    results = {(pci, name): (0, 0) for pci, watches in places for name in watches.values()}
+    for incident in health.incidents:
+        key = incident.pci, (GPU_WATCHES | SWITCH_WATCHES).get(incident.watch, "")
+        if key in results:
+            results[key] = max(results[key], (incident.health, incident.code))
+    return results

@@ -1,0 +1,34 @@
+"""Which sources can see. One that cannot neither isolates nor clears, so it has to be told."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Vision(StrEnum):
+    STARTING = "starting"
+    WATCHING = "watching"
+    # It lets go of the GPUs while someone else works on them.
+    HELD = "held"
+    BLIND = "blind"
+    # It is not configured, or the node has nothing for it to watch.
+    OFF = "off"
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    vision: Vision
+    problem: str | None = None
+
+
+KERNEL_LOG = "kernel log"
+_TITLES = {KERNEL_LOG: "Kernel log", "nvml": "NVML", "dcgm": "DCGM", "network": "Network"}
+
+
+def title(source: str) -> str:
+    return _TITLES.get(source) or source.replace("plugin/", "Plugin ", 1)
+
+
+def blindness(views: Mapping[str, View]) -> str | None:
+    blind = {name: view for name, view in views.items() if view.vision is Vision.BLIND}
+    return " ".join(f"{title(name)}: {view.problem}" for name, view in blind.items()) or None

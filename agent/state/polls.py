@@ -1,0 +1,64 @@
+"""How a poll changes the state. Pure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from agent.policy import faults
+from agent.policy.debounce import Judgement
+from agent.policy.faults import Cause, Fault
+from agent.policy.ledger import Ledger, record
+from agent.policy.rules import Policy
+from agent.policy.terms import Tier
+from agent.state.baseline import Baseline
+from agent.state.model import State
+from detectors.finding import Finding, Position, Sighting
+from detectors.sweep import Subject, Sweep, subject_of
+
+
+@dataclass(frozen=True, slots=True)
+class Examined:
+    """What a source makes of its reading, given the state."""
+
+    sweep: Sweep
+    baseline: Baseline
+    uuids: Mapping[str, str] = field(default_factory=dict)
+    # After it was absent, changed, or left to someone else.
+    driver_is_back: bool = False
+    # Xids that DCGM has heard of and the kernel log has not.
+    unlogged_xids: Sequence[Finding] = ()
+
+
+def standing_subjects(state: State) -> set[Subject]:
+    subjects = (cause.subject(f.pci) for f in state.ledger.faults for cause in f.causes)
+    return {subject for subject in subjects if subject}
+
+
+def learnt(state: State, examined: Examined, uptime: float) -> State:
+    baseline = examined.baseline
+    if examined.driver_is_back:
+        baseline = replace(baseline, driver_since=uptime)
+    return replace(state, baseline=baseline, gpus={**state.gpus, **examined.uuids})
+
+
+def judged(state: State, policy: Policy, judgement: Judgement, uptime: float, now: float) -> State:
+    def is_cured(fault: Fault, cause: Cause) -> bool:
+        return cause.subject(fault.pci) in judgement.cured
+
+    ledger = replace(state.ledger, faults=faults.without(state.ledger.faults, is_cured))
+    for finding in judgement.confirmed:
+        check = policy.check(subject_of(finding))
+        if check.hard and check.tier is Tier.ISOLATE:
+            ledger = _with_history_confirmed(ledger, finding.pci)
+        sighting = Sighting(finding, uptime, now, position=Position(state.position.boot_id))
+        ledger, _ = record(ledger, policy, sighting)
+    return replace(state, ledger=ledger)
+
+
+def _with_history_confirmed(ledger: Ledger, pci: str | None) -> Ledger:
+    """The old fault was never repaired, so it stands, and names the fault."""
+    standing = ledger.faults
+    for old in (fault for fault in ledger.history if pci and fault.pci == pci):
+        for cause in old.causes:
+            standing = faults.with_cause(standing, pci, old.uuid, cause, old.since)
+    history = tuple(fault for fault in ledger.history if not pci or fault.pci != pci)
+    return replace(ledger, faults=standing, history=history)

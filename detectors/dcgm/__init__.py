@@ -1,0 +1,1 @@
+"""The health watches of a DCGM host engine."""

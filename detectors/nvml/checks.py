@@ -1,0 +1,245 @@
+"""The NVML checks. Each is a pure function from a reading to what is wrong."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from detectors.nvml.inventory import KnownGpu
+from detectors.nvml.reading import AMBIGUOUS, LOST, Error, Fabric, Gpu
+from detectors.sweep import PASS, Result
+
+# Percent utilisation. A GPU that is merely being monitored shows 0 to 2.
+_BUSY = 20
+_GIGATRANSFERS = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64}
+# Replays a minute for each lane and GT/s, at the bit error rate that PCIe allows. As in DCGM.
+_REPLAYS_ALLOWED = 0.06
+_SOFTWARE_THERMAL = 0x20
+_HARDWARE_SLOWDOWNS = {0x40: "heat", 0x80: "a power brake", 0x8: "heat or power"}
+_FABRIC_PENDING = {1: "registration has not started", 2: "registration has not finished"}
+_FABRIC_COMPLETED = 3
+
+
+@dataclass(frozen=True, slots=True)
+class GpuCase:
+    gpu: Gpu
+    known: KnownGpu
+    # The last regular poll's reading of it, and the seconds since.
+    before: Gpu | None
+    seconds: float
+    all_answered: bool
+
+    @property
+    def is_busy(self) -> bool:
+        # Under MIG there is no utilisation.
+        utilization = self.gpu.utilization
+        return bool(self.gpu.pids) if utilization is None else utilization >= _BUSY
+
+    def per_minute(self, counter: Callable[[Gpu], int | None]) -> float | None:
+        now, then = counter(self.gpu), counter(self.before) if self.before else None
+        # A counter that fell has wrapped or been reset.
+        if now is None or then is None or now < then or self.seconds <= 0:
+            return None
+        return (now - then) * 60 / self.seconds
+
+
+@dataclass(frozen=True, slots=True)
+class NodeCase:
+    # None if NVML gave no reading.
+    gpus: list[Gpu] | None
+    # How the poll was missed, if that driver has answered before.
+    missed: str | None = None
+    # The Node's `nvidia.com/gpu`.
+    capacity: int = 0
+    allocatable: int = 0
+
+
+def _if(wrong: int | None, text: str) -> Result:
+    return None if wrong is None else text if wrong else PASS
+
+
+def _unless_answered(gpu: Gpu, text: str | None) -> Result:
+    return PASS if gpu.answered else text
+
+
+def _rate_over(limit: float, rate: float | None, what: str) -> Result:
+    return None if rate is None else _if(rate > limit, f"{rate:.0f} {what} a minute")
+
+
+def gpu_lost(case: GpuCase, _: float) -> Result:
+    meaning = next((text for code, text in LOST.items() if code == case.gpu.error), None)
+    return _unless_answered(case.gpu, meaning)
+
+
+def gpu_missing(case: GpuCase, _: float) -> Result:
+    text = "it has disappeared" if case.known.uuid else "it is on the bus, but not in the driver"
+    return _unless_answered(case.gpu, text if case.gpu.error == Error.NOT_FOUND else None)
+
+
+def gpu_unresponsive(case: GpuCase, _: float) -> Result:
+    persists = case.gpu.error in AMBIGUOUS and case.known.uuid
+    text = f"it answered before, and now gives NVML error {case.gpu.error}"
+    return _unless_answered(case.gpu, text if persists else None)
+
+
+def asked_recovery(gpu: Gpu) -> int | None:
+    return gpu.recovery_action or (1 if gpu.error == Error.RESET_REQUIRED else gpu.recovery_action)
+
+
+def recovery_action(case: GpuCase, _: float) -> Result:
+    return _if(action := asked_recovery(case.gpu), f"the driver asks for recovery {action}")
+
+
+def uncorrectable_ecc(case: GpuCase, _: float) -> Result:
+    if (count := case.gpu.uncorrected) is None:
+        return None
+    text = f"uncorrectable memory errors since its last reset: {count}"
+    return _if(count > case.known.excused, text)
+
+
+def correctable_ecc(case: GpuCase, limit: float) -> Result:
+    return _rate_over(limit, case.per_minute(lambda gpu: gpu.corrected), "corrected memory errors")
+
+
+def sram_threshold(case: GpuCase, _: float) -> Result:
+    text = "uncorrectable SRAM errors have passed the threshold for replacing the card"
+    return _if(case.gpu.sram_threshold_exceeded, text)
+
+
+def row_remap_pending(case: GpuCase, _: float) -> Result:
+    return _if(case.gpu.remap_pending, "a bad memory row will be replaced at the next reset")
+
+
+def row_remap_failed(case: GpuCase, _: float) -> Result:
+    return _if(case.gpu.remap_failed, "a bad memory row could not be replaced")
+
+
+def page_retirement_pending(case: GpuCase, _: float) -> Result:
+    return _if(case.gpu.retirement_pending, "a bad memory page will be retired at the next reset")
+
+
+def retired_pages(case: GpuCase, limit: float) -> Result:
+    single, double = case.gpu.retired_single_bit, case.gpu.retired_double_bit
+    if single is None or double is None:
+        return None
+    return _if(single + double > limit, f"{single + double} memory pages are retired")
+
+
+def inforom(case: GpuCase, _: float) -> Result:
+    if case.gpu.inforom_corrupt or case.gpu.error == Error.CORRUPTED_INFOROM:
+        return "its InfoROM is corrupt"
+    return _unless_answered(case.gpu, None)
+
+
+def nvlink_down(case: GpuCase, _: float) -> Result:
+    gpu, expected = case.gpu, case.known.links
+    # The links to a GPU that has gone are down through no fault of this one.
+    if gpu.mig or not case.all_answered:
+        return None
+    if down := expected & gpu.links_down:
+        numbers = ", ".join(str(link) for link in range(down.bit_length()) if down >> link & 1)
+        return f"NVLinks that were up are down: {numbers}"
+    return PASS if expected & gpu.links_up == expected else None
+
+
+def nvlink_errors(case: GpuCase, limit: float) -> Result:
+    return _link_rate_over(limit, case, lambda gpu: gpu.link_errors, "NVLink errors")
+
+
+def nvlink_recoveries(case: GpuCase, limit: float) -> Result:
+    return _link_rate_over(limit, case, lambda gpu: gpu.link_recoveries, "NVLink recoveries")
+
+
+def _link_rate_over(
+    limit: float, case: GpuCase, counter: Callable[[Gpu], int | None], what: str
+) -> Result:
+    # The counters are sums over the links that are up.
+    same_links = case.before and case.before.links_up == case.gpu.links_up
+    return _rate_over(limit, case.per_minute(counter), what) if same_links else None
+
+
+def pcie_width(case: GpuCase, _: float) -> Result:
+    width, most = case.gpu.pcie_width, case.gpu.pcie_max_width
+    if not width or not most:
+        return None
+    # Some boards never use the width that they state, so it must have been seen too.
+    expected = min(most, case.known.widest)
+    if width >= expected:
+        return PASS
+    return f"its PCIe link is x{width} under load, not x{expected}" if case.is_busy else None
+
+
+def pcie_replays(case: GpuCase, limit: float) -> Result:
+    speed = _GIGATRANSFERS.get(case.gpu.pcie_max_generation or 0, max(_GIGATRANSFERS.values()))
+    limit = limit or math.ceil((case.gpu.pcie_max_width or 16) * speed * _REPLAYS_ALLOWED)
+    return _rate_over(limit, case.per_minute(lambda gpu: gpu.pcie_replays), "PCIe replays")
+
+
+def temperature(case: GpuCase, limit: float) -> Result:
+    degrees, slowdown = case.gpu.temperature, case.gpu.slowdown_temperature
+    if degrees is None or not (limit or slowdown):
+        return None
+    too_hot = degrees > limit if limit else degrees >= (slowdown or 0)
+    return _if(too_hot, f"it is at {degrees} C, and its limit is {limit or slowdown:g} C")
+
+
+def thermal_throttling(case: GpuCase, _: float) -> Result:
+    if (events := case.gpu.clock_events) is None:
+        return None
+    return _if(events & _SOFTWARE_THERMAL, "the driver keeps lowering its clocks to cool it")
+
+
+def hardware_slowdown(case: GpuCase, _: float) -> Result:
+    if (events := case.gpu.clock_events) is None:
+        return None
+    cause = next((text for bit, text in _HARDWARE_SLOWDOWNS.items() if events & bit), None)
+    return f"the hardware has cut its clocks because of {cause}" if cause else PASS
+
+
+def driver_hung(case: NodeCase, _: float) -> Result:
+    if case.missed:
+        return f"the driver has stopped answering: {case.missed}"
+    return None if case.gpus is None else PASS
+
+
+def fabric(case: NodeCase, _: float) -> Result:
+    def trouble(info: Fabric) -> str | None:
+        if info.state != _FABRIC_COMPLETED:
+            return _FABRIC_PENDING.get(info.state)
+        if info.status:
+            return f"registration failed with NVML error {info.status}"
+        return "it is unhealthy" if info.summary == 2 or _flag(info, 4) else None
+
+    return _of_fabric(case, trouble)
+
+
+def fabric_degraded(case: NodeCase, _: float) -> Result:
+    def trouble(info: Fabric) -> str | None:
+        if info.summary == 3 or _flag(info, 0):
+            return "its bandwidth is reduced"
+        return "it is wrongly configured" if info.health_mask >> 8 & 0xF > 1 else None
+
+    return _of_fabric(case, trouble)
+
+
+def _flag(info: Fabric, shift: int) -> bool:
+    """Two bits: 0 is unsupported, 1 true and 2 false. So a healthy mask is not 0."""
+    return info.health_mask >> shift & 3 == 1
+
+
+def _of_fabric(case: NodeCase, trouble: Callable[[Fabric], str | None]) -> Result:
+    gpus = [gpu for gpu in case.gpus or () if not gpu.mig]
+    found = {gpu.pci: text for gpu in gpus if gpu.fabric and (text := trouble(gpu.fabric))}
+    if found:
+        first, text = next(iter(found.items()))
+        others = f" and {len(found) - 1} more" if len(found) > 1 else ""
+        return f"NVLink fabric, for GPU {first}{others}: {text}"
+    return PASS if gpus and all(gpu.fabric for gpu in gpus) else None
+
+
+def gpus_not_allocatable(case: NodeCase, _: float) -> Result:
+    # With no capacity, the GPUs are offered under other names, or through DRA.
+    if case.gpus is None or not case.capacity:
+        return None
+    expected = max(case.capacity, sum(gpu.answered and not gpu.mig for gpu in case.gpus))
+    text = f"the device plugin offers {case.allocatable} of {expected} GPUs; restart it to recount"
+    return _if(case.allocatable < expected, text)

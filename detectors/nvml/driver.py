@@ -1,0 +1,60 @@
+"""Finds the driver's NVML library. It is looked for at each poll, since it can come and go."""
+
+import os
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from detectors.host import attribute
+
+_NAME = "libnvidia-ml.so.1"
+# The GPU Operator's, GKE's, Talos's, and a host install.
+ROOTS = ("/run/nvidia/driver", "/home/kubernetes/bin/nvidia", "/usr/local/glibc", "/")
+LIBRARY_FOLDERS = (f"usr/lib/{platform.machine()}-linux-gnu", "usr/lib64", "lib64", "usr/lib")
+_MOST_LINKS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Library:
+    path: Path
+    # Changes when the file is replaced.
+    fingerprint: str
+
+
+class DriverFinder:
+    def __init__(self, host_root: Path, driver_root: str | None) -> None:
+        self._module_version = host_root / "sys/module/nvidia/version"
+        self.roots = (driver_root,) if driver_root else ROOTS
+        given = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+        self._places = [
+            (root, root / folder / _NAME)
+            for root in (host_root / name.lstrip("/") for name in self.roots)
+            for folder in LIBRARY_FOLDERS
+        ] + [(Path("/"), Path(folder, _NAME)) for folder in given]
+
+    def find(self) -> Library | None:
+        """Of several, the one that belongs to the loaded kernel module."""
+        found = list(self._candidates())
+        suffix = f".so.{attribute(self._module_version)}"
+        matching = [library for library in found if library.path.name.endswith(suffix)]
+        return next(iter(matching or found), None)
+
+    def _candidates(self) -> Iterator[Library]:
+        for root, link in self._places:
+            try:
+                path = _followed(link, root)
+                status = path.stat()
+            except OSError:
+                continue
+            yield Library(path, f"{path.name} {status.st_ino} {status.st_mtime_ns}")
+
+
+def _followed(path: Path, root: Path) -> Path:
+    """An absolute link, as Debian's alternatives make, means a file under the driver's own root."""
+    for _ in range(_MOST_LINKS):
+        if not path.is_symlink():
+            break
+        target = path.readlink()
+        path = root / target.relative_to("/") if target.is_absolute() else path.parent / target
+    return path

@@ -1,0 +1,114 @@
+"""The GPUs that this node is known to have, and what each was like when it was well. Pure."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+from detectors.nvml.reading import Error, Gpu, Reading
+from detectors.pci import BusGpu
+
+# The counter can rise a little before or after the driver logs the error.
+_CONTAINED_POLLS = 3
+_MAX_GPUS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class KnownGpu:
+    # None for a card on the bus that has never answered.
+    uuid: str | None = None
+    minor: int | None = None
+    # One bit for each NVLink that has been seen up.
+    links: int = 0
+    # The widest PCIe link seen on it, or on another card of its model.
+    widest: int = 0
+    # Under MIG or lent to a virtual machine, which takes its links and its peers' down.
+    set_aside: bool = False
+    # Uncorrectable errors on its volatile counter that are accounted for.
+    excused: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    gpus: Mapping[str, KnownGpu] = field(default_factory=dict)
+    # The fingerprint of the library that has answered in this boot.
+    driver: str = ""
+    # For how many more polls an Xid 94 accounts for a rise of the GPU's counter.
+    contained: Mapping[str, int] = field(default_factory=dict)
+
+    def rebooted(self) -> "Inventory":
+        return Inventory({pci: replace(gpu, excused=0) for pci, gpu in self.gpus.items()})
+
+    def with_contained_error(self, pci: str) -> "Inventory":
+        if len(self.contained) >= _MAX_GPUS:
+            return self
+        return replace(self, contained={**self.contained, pci: _CONTAINED_POLLS})
+
+
+def learned(
+    inventory: Inventory,
+    reading: Reading | None,
+    bus: Mapping[str, BusGpu] | None,
+    log_is_whole: bool,
+    suspects: Collection[str | None],
+) -> Inventory:
+    """Without the whole log, errors that a GPU had counted before it was first seen may have
+    been contained ones, so they are excused. Nothing is excused on a suspect.
+    """
+    answering = {g.pci: g for g in (reading.gpus if reading else ()) if g.pci and g.answered}
+    gpus = _after_moves(inventory.gpus, {*answering, *(bus or ())})
+    for pci, gpu in answering.items():
+        known, count = gpus[pci], gpu.uncorrected
+        is_new = known.uuid != gpu.uuid
+        known = KnownGpu(gpu.uuid) if is_new else known
+        excused = known.excused
+        if count is not None:
+            explained = pci in inventory.contained or (is_new and not log_is_whole)
+            if explained and pci not in suspects:
+                excused = count
+            elif count < excused:
+                excused = 0
+        twins = [other.pcie_width or 0 for other in answering.values() if other.model == gpu.model]
+        links, widest = known.links | gpu.links_up, max(known.widest, *twins)
+        gpus[pci] = KnownGpu(gpu.uuid, gpu.minor, links, widest, gpu.mig, excused)
+    for pci, card in (bus or {}).items():
+        if card.is_lent:
+            gpus[pci] = replace(gpus[pci], set_aside=True)
+    if any(pci in gpus and gpus[pci].set_aside != g.set_aside for pci, g in inventory.gpus.items()):
+        up = {pci: gpu.links_up for pci, gpu in answering.items()}
+        gpus = {pci: replace(known, links=up.get(pci, 0)) for pci, known in gpus.items()}
+    left = {pci: polls - (pci in answering) for pci, polls in inventory.contained.items()}
+    return Inventory(gpus, inventory.driver, {pci: polls for pci, polls in left.items() if polls})
+
+
+def _after_moves(known: Mapping[str, KnownGpu], present: set[str]) -> dict[str, KnownGpu]:
+    """A virtual machine can restart with its GPUs at other addresses: each new one fills a gap."""
+    newcomers = sorted(present - known.keys())
+    filled = sorted(known.keys() - present)[: len(newcomers)]
+    kept = {pci: gpu for pci, gpu in known.items() if pci not in filled}
+    return kept | dict.fromkeys(newcomers, KnownGpu())
+
+
+def roll_call(
+    inventory: Inventory, reading: Reading | None, bus: Mapping[str, BusGpu] | None
+) -> list[Gpu]:
+    """Each GPU that was read, and one with only an error for each that should have been.
+
+    With no reading, only the bus can say that a GPU has gone.
+    """
+    listed = reading.gpus if reading else []
+    named = {gpu.pci: gpu for gpu in listed if gpu.pci}
+    # A lost GPU may refuse to say where it is, so these belong to the addresses that are left.
+    nameless = [gpu for gpu in listed if not gpu.pci]
+    models = {card.model for pci, card in (bus or {}).items() if pci in named}
+    gpus = list(named.values())
+    for pci in sorted(inventory.gpus.keys() - named.keys(), key=lambda pci: pci not in (bus or ())):
+        known, card = inventory.gpus[pci], (bus or {}).get(pci)
+        if card is None:
+            expected = bool(known.uuid) and (bus is not None or reading is not None)
+        else:
+            # An unbound card of another model is one that this driver does not support.
+            is_ours = card.driver or known.uuid or card.model in models
+            expected = bool(reading and is_ours and not card.is_lent)
+        if expected:
+            stand_in = nameless.pop(0) if nameless else Gpu(error=Error.NOT_FOUND)
+            gpus.append(replace(stand_in, pci=pci, uuid=known.uuid, minor=known.minor))
+    return gpus + nameless

@@ -1,0 +1,244 @@
+"""Runs in the probe: one reading of every GPU through pynvml, between an init and a shutdown."""
+
+import ctypes
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import pynvml as nv
+
+from detectors.finding import pci_address
+from detectors.nvml.reading import AMBIGUOUS, LOST, Error, Fabric, Gpu, Reading
+from detectors.probe.child import serve
+from detectors.text import printable
+
+_ALL_LINKS = 0xFFFFFFFF
+# For a driver that does not give its link count. It refuses the links that it does not have.
+_MOST_LINKS = 18
+# Where the thresholds are margins instead, they read as a few degrees or less.
+_LOWEST_REAL_THRESHOLD = 50
+_VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+
+_FIELDS = {
+    "recovery_action": nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION,
+    "retired_single_bit": nv.NVML_FI_DEV_RETIRED_SBE,
+    "retired_double_bit": nv.NVML_FI_DEV_RETIRED_DBE,
+    "retirement_pending": nv.NVML_FI_DEV_RETIRED_PENDING,
+    "memory_temperature": nv.NVML_FI_DEV_MEMORY_TEMP,
+    "millijoules": nv.NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION,
+    "link_sent_kib": (nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, _ALL_LINKS),
+    "link_received_kib": (nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, _ALL_LINKS),
+}
+# Each generation counts in fields of its own: whether they are per link, recoveries, and errors.
+_LINK_COUNTERS = (
+    (
+        False,
+        nv.NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL,
+        nv.NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL,
+        nv.NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL,
+        nv.NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL,
+    ),
+    (
+        True,
+        nv.NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY,
+        nv.NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY,
+        nv.NVML_FI_DEV_NVLINK_ERROR_DL_CRC,
+    ),
+    (
+        True,
+        nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS,
+        nv.NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS,
+        nv.NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS,
+    ),
+)
+
+
+def read(library: str) -> Reading:
+    try:
+        nv.nvmlLib = nv.nvmlLib or ctypes.CDLL(library)
+    except OSError as error:
+        return Reading(error=Error.LIBRARY_NOT_FOUND, problem=printable(str(error), 300))
+    try:
+        nv.nvmlInit()
+        try:
+            reading = Reading([_read_gpu(index) for index in range(nv.nvmlDeviceGetCount())])
+            with suppress(nv.NVMLError):
+                reading.driver_version = printable(nv.nvmlSystemGetDriverVersion())
+        finally:
+            with suppress(nv.NVMLError):
+                nv.nvmlShutdown()
+    except nv.NVMLError as error:
+        reading = Reading(error=error.value, problem=printable(str(error), 300))
+    reading.holds_device = _holds_device()
+    return reading
+
+
+def _holds_device() -> bool:
+    for descriptor in os.scandir("/proc/self/fd"):
+        with suppress(OSError):
+            if "/dev/nvidia" in os.readlink(descriptor.path):  # noqa: PTH115
+                return True
+    return False
+
+
+def _read_gpu(index: int) -> Gpu:
+    gpu = Gpu(index)
+    try:
+        device = _Device(nv.nvmlDeviceGetHandleByIndex(index), gpu)
+        gpu.pci = pci_address(nv.nvmlDeviceGetPciInfo(device.handle).busId)
+        gpu.uuid = printable(nv.nvmlDeviceGetUUID(device.handle))
+        for part in (_basics, _heat, _memory, _pcie, _links, _fabric, _users):
+            part(device, gpu)
+    except nv.NVMLError as error:
+        gpu.error = error.value
+    return gpu
+
+
+class _Device:
+    """Asks for what a GPU may well not support. Only an error that ends its reading is raised."""
+
+    def __init__(self, handle: object, gpu: Gpu) -> None:
+        self.handle = handle
+        self._gpu = gpu
+
+    def get(self, call: Callable[..., Any], *arguments: object, vital: bool = False) -> Any:
+        try:
+            return call(self.handle, *arguments)
+        except nv.NVMLError as error:
+            self._note(error.value, vital)
+            return None
+
+    def fields(self, ids: Iterable[int | tuple[int, int]]) -> list[int | None]:
+        wanted = list(ids)
+        if not wanted or (values := self.get(nv.nvmlDeviceGetFieldValues, wanted)) is None:
+            return [None] * len(wanted)
+        return [self._value(item) for item in values]
+
+    def _value(self, item: Any) -> int | None:
+        # An unsupported field raises nothing, and reads as 0.
+        if code := item.nvmlReturn:
+            self._note(code)
+            return None
+        return int(getattr(item.value, _VALUE_MEMBERS[item.valueType]))
+
+    def _note(self, code: int, vital: bool = False) -> None:
+        if code in LOST or (vital and code in AMBIGUOUS):
+            raise nv.NVMLError(code)
+        if code == Error.CORRUPTED_INFOROM:
+            self._gpu.inforom_corrupt = True
+        elif code == Error.RESET_REQUIRED:
+            self._gpu.recovery_action = self._gpu.recovery_action or 1
+
+
+def _basics(device: _Device, gpu: Gpu) -> None:
+    for name, value in zip(_FIELDS, device.fields(_FIELDS.values()), strict=True):
+        if value is not None:
+            setattr(gpu, name, value)
+    # A GPU with no sensor on its memory says 0.
+    gpu.memory_temperature = gpu.memory_temperature or None
+    gpu.minor = device.get(nv.nvmlDeviceGetMinorNumber)
+    gpu.model = printable(device.get(nv.nvmlDeviceGetName) or "")
+    gpu.milliwatts = device.get(nv.nvmlDeviceGetPowerUsage)
+    gpu.sm_clock_mhz = device.get(nv.nvmlDeviceGetClockInfo, nv.NVML_CLOCK_SM)
+    gpu.memory_clock_mhz = device.get(nv.nvmlDeviceGetClockInfo, nv.NVML_CLOCK_MEM)
+    if rates := device.get(nv.nvmlDeviceGetUtilizationRates):
+        gpu.utilization, gpu.memory_utilization = rates.gpu, rates.memory
+
+
+def _heat(device: _Device, gpu: Gpu) -> None:
+    # Every GPU has a thermometer, so an error from it means that the GPU does not answer.
+    for call in (nv.nvmlDeviceGetTemperatureV, nv.nvmlDeviceGetTemperature):
+        if gpu.temperature is None:
+            gpu.temperature = device.get(call, nv.NVML_TEMPERATURE_GPU, vital=True)
+    for call in (
+        nv.nvmlDeviceGetCurrentClocksEventReasons,
+        nv.nvmlDeviceGetCurrentClocksThrottleReasons,
+    ):
+        if gpu.clock_events is None:
+            gpu.clock_events = device.get(call)
+    slowdown = nv.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
+    threshold = device.get(nv.nvmlDeviceGetTemperatureThreshold, slowdown) or 0
+    if threshold < _LOWEST_REAL_THRESHOLD:
+        margin = device.get(nv.nvmlDeviceGetMarginTemperature)
+        (margin_at_slowdown,) = device.fields([nv.NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT])
+        if gpu.temperature is None or margin is None or margin_at_slowdown is None:
+            return
+        threshold = gpu.temperature + margin - ctypes.c_int32(margin_at_slowdown).value
+    gpu.slowdown_temperature = threshold if threshold >= _LOWEST_REAL_THRESHOLD else None
+
+
+def _memory(device: _Device, gpu: Gpu) -> None:
+    usage = partial(device.get, nv.nvmlDeviceGetMemoryInfo)
+    # The second version leaves what the driver reserves out of "used".
+    if memory := usage(nv.nvmlMemory_v2) or usage():
+        gpu.memory_used, gpu.memory_free = memory.used, memory.free
+    errors = partial(device.get, nv.nvmlDeviceGetTotalEccErrors)
+    corrected, uncorrected = (
+        nv.NVML_MEMORY_ERROR_TYPE_CORRECTED,
+        nv.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
+    )
+    gpu.corrected = errors(corrected, nv.NVML_VOLATILE_ECC)
+    gpu.uncorrected = errors(uncorrected, nv.NVML_VOLATILE_ECC)
+    gpu.corrected_lifetime = errors(corrected, nv.NVML_AGGREGATE_ECC)
+    gpu.uncorrected_lifetime = errors(uncorrected, nv.NVML_AGGREGATE_ECC)
+    if rows := device.get(nv.nvmlDeviceGetRemappedRows):
+        gpu.remapped_corrected, gpu.remapped_uncorrected = rows[:2]
+        gpu.remap_pending, gpu.remap_failed = map(bool, rows[2:])
+    sram = nv.c_nvmlEccSramErrorStatus_v1_t()
+    if device.get(nv.nvmlDeviceGetSramEccErrorStatus, ctypes.byref(sram)) is not None:
+        gpu.sram_threshold_exceeded = bool(sram.bThresholdExceeded)
+
+
+def _pcie(device: _Device, gpu: Gpu) -> None:
+    gpu.pcie_width = device.get(nv.nvmlDeviceGetCurrPcieLinkWidth)
+    gpu.pcie_max_width = device.get(nv.nvmlDeviceGetMaxPcieLinkWidth)
+    gpu.pcie_max_generation = device.get(nv.nvmlDeviceGetMaxPcieLinkGeneration)
+    gpu.pcie_replays = device.get(nv.nvmlDeviceGetPcieReplayCounter)
+
+
+def _links(device: _Device, gpu: Gpu) -> None:
+    (count,) = device.fields([nv.NVML_FI_DEV_NVLINK_LINK_COUNT])
+    links = range(_MOST_LINKS if count is None else min(count, nv.NVML_NVLINK_MAX_LINKS))
+    # Unlike the older call, the field tells a link that is asleep from one that is down.
+    states = device.fields((nv.NVML_FI_DEV_NVLINK_GET_STATE, link) for link in links)
+    if all(state is None for state in states):
+        states = [device.get(nv.nvmlDeviceGetNvLinkState, link) for link in links]
+    gpu.links_up = sum(1 << link for link in links if states[link])
+    gpu.links_down = sum(1 << link for link in links if states[link] == 0)
+    if not (up := [link for link in links if states[link]]):
+        return
+    supported = device.fields((family[1], up[0] if family[0] else 0) for family in _LINK_COUNTERS)
+    for (per_link, *ids), trial in zip(_LINK_COUNTERS, supported, strict=True):
+        if trial is not None:
+            scopes = up if per_link else [0]
+            counts = [n or 0 for n in device.fields((i, scope) for i in ids for scope in scopes)]
+            gpu.link_recoveries = sum(counts[: len(scopes)])
+            gpu.link_errors = sum(counts[len(scopes) :])
+            return
+
+
+def _fabric(device: _Device, gpu: Gpu) -> None:
+    for version in (nv.c_nvmlGpuFabricInfo_v3_t, nv.c_nvmlGpuFabricInfo_v2_t):
+        info = version()
+        if device.get(nv.nvmlDeviceGetGpuFabricInfoV, ctypes.byref(info)) is not None:
+            summary = getattr(info, "healthSummary", 0)
+            gpu.fabric = Fabric(info.state, info.status, info.healthMask, summary)
+            return
+
+
+def _users(device: _Device, gpu: Gpu) -> None:
+    # The names without a version raise an error of another kind on a driver that lacks them.
+    calls = nv.nvmlDeviceGetComputeRunningProcesses_v3, nv.nvmlDeviceGetGraphicsRunningProcesses_v3
+    gpu.pids = tuple(process.pid for call in calls for process in device.get(call) or ())
+    gpu.mig = bool((device.get(nv.nvmlDeviceGetMigMode) or [0])[0])
+    for slot in range((gpu.mig and device.get(nv.nvmlDeviceGetMaxMigDeviceCount)) or 0):
+        with suppress(nv.NVMLError):  # An empty slot.
+            part = nv.nvmlDeviceGetMigDeviceHandleByIndex(device.handle, slot)
+            gpu.mig_instances[nv.nvmlDeviceGetUUID(part)] = nv.nvmlDeviceGetGpuInstanceId(part)
+
+
+if __name__ == "__main__":
+    # The agent passes the library's fingerprint only to get a new process when that changes.
+    serve(lambda library, _fingerprint: partial(read, library))

@@ -1,0 +1,111 @@
+"""What the probe read. None stands for unknown, which is never the same as 0."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+
+class Error(IntEnum):
+    """The return codes of NVML that mean something to the checks."""
+
+    INVALID_ARGUMENT = 2
+    NOT_FOUND = 6
+    INSUFFICIENT_POWER = 8
+    DRIVER_NOT_LOADED = 9
+    IRQ_ISSUE = 11
+    LIBRARY_NOT_FOUND = 12
+    CORRUPTED_INFOROM = 14
+    GPU_IS_LOST = 15
+    RESET_REQUIRED = 16
+    VERSION_MISMATCH = 18
+
+
+LOST = {
+    Error.GPU_IS_LOST: "the driver can no longer reach it",
+    Error.INSUFFICIENT_POWER: "its power cables are not properly attached",
+    Error.IRQ_ISSUE: "its interrupts do not arrive",
+}
+# Timeout, in use, memory, no data, not ready, not found, invalid state, unknown.
+AMBIGUOUS = frozenset({10, 19, 20, 21, 27, 28, 29, 999})
+NO_DRIVER = frozenset({Error.DRIVER_NOT_LOADED, Error.LIBRARY_NOT_FOUND, Error.VERSION_MISMATCH})
+
+
+@dataclass(frozen=True, slots=True)
+class Fabric:
+    state: int
+    status: int
+    health_mask: int
+    summary: int
+
+
+@dataclass(slots=True)
+class Gpu:
+    index: int | None = None
+    pci: str | None = None
+    uuid: str | None = None
+    minor: int | None = None
+    model: str = ""
+    # The return code that ended the reading of this GPU.
+    error: int | None = None
+    inforom_corrupt: bool = False
+    recovery_action: int | None = None
+
+    # Volatile counts start again when the driver loads or the GPU is reset.
+    corrected: int | None = None
+    uncorrected: int | None = None
+    corrected_lifetime: int | None = None
+    uncorrected_lifetime: int | None = None
+    sram_threshold_exceeded: bool | None = None
+    remapped_corrected: int | None = None
+    remapped_uncorrected: int | None = None
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    retired_single_bit: int | None = None
+    retired_double_bit: int | None = None
+    retirement_pending: int | None = None
+
+    # One bit for each link. A link that is in neither mask did not say.
+    links_up: int = 0
+    links_down: int = 0
+    link_errors: int | None = None
+    link_recoveries: int | None = None
+    link_sent_kib: int | None = None
+    link_received_kib: int | None = None
+    fabric: Fabric | None = None
+
+    pcie_width: int | None = None
+    pcie_max_width: int | None = None
+    pcie_max_generation: int | None = None
+    pcie_replays: int | None = None
+
+    temperature: int | None = None
+    memory_temperature: int | None = None
+    slowdown_temperature: int | None = None
+    clock_events: int | None = None
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    milliwatts: int | None = None
+    millijoules: int | None = None
+    utilization: int | None = None
+    memory_utilization: int | None = None
+    memory_used: int | None = None
+    memory_free: int | None = None
+
+    mig: bool = False
+    # The GPU instance of each MIG device, by its UUID.
+    mig_instances: dict[str, int] = field(default_factory=dict)
+    pids: tuple[int, ...] = ()
+
+    @property
+    def answered(self) -> bool:
+        return self.error is None
+
+
+@dataclass(slots=True)
+class Reading:
+    gpus: list[Gpu] = field(default_factory=list)
+    driver_version: str = ""
+    # Why NVML did not start, if it did not.
+    error: int | None = None
+    problem: str = ""
+    # The library still has a device open, so only the end of the process lets go of it.
+    holds_device: bool = False

@@ -1,0 +1,1 @@
+"""Which pod owns a process or a GPU, from the host and its kubelet alone."""

@@ -1,0 +1,92 @@
+"""Asks the kubelet's PodResources socket which containers have been given NVIDIA devices."""
+
+import asyncio
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from grpclib.client import Channel, UnaryUnaryMethod
+from grpclib.exceptions import GRPCError
+
+from detectors.owners.devices import Grant
+from detectors.text import printable
+
+_LIST = "/v1.PodResourcesLister/List"
+_DRA_DRIVER = "gpu.nvidia.com"
+_TIMEOUT_SECONDS = 2.0
+
+# The fields that are needed of the kubelet's v1 API: number, name, and type, in a list if repeated.
+_MESSAGES: dict[str, list[tuple[int, str, str | list[str]]]] = {
+    "Request": [],
+    "Response": [(1, "pods", ["Pod"])],
+    "Pod": [(1, "name", "string"), (2, "namespace", "string"), (3, "containers", ["Container"])],
+    "Container": [(1, "name", "string"), (2, "devices", ["Devices"]), (5, "claims", ["Claim"])],
+    "Devices": [(1, "resource", "string"), (2, "ids", ["string"])],
+    "Claim": [(4, "devices", ["Claimed"])],
+    "Claimed": [(2, "driver", "string"), (4, "name", "string")],
+}
+
+
+def _message_classes() -> list[Any]:
+    """Built here, which spares the project generated code."""
+    file = descriptor_pb2.FileDescriptorProto(name="pod_resources", syntax="proto3")
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for number, field_name, kind in fields:
+            field = message.field.add(name=field_name, number=number)
+            field.label = field.LABEL_REPEATED if isinstance(kind, list) else field.LABEL_OPTIONAL
+            if (type_name := kind[0] if isinstance(kind, list) else kind) == "string":
+                field.type = field.TYPE_STRING
+            else:
+                field.type, field.type_name = field.TYPE_MESSAGE, f".{type_name}"
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    found = (pool.FindMessageTypeByName(name) for name in ("Request", "Response"))
+    return [message_factory.GetMessageClass(descriptor) for descriptor in found]
+
+
+_REQUEST, _RESPONSE = _message_classes()
+
+
+def list_grants(socket: Path) -> set[Grant]:
+    """Raises OSError with whatever went wrong."""
+    try:
+        return set(_grants(asyncio.run(_list(socket))))
+    except TimeoutError:
+        raise OSError(f"no answer within {_TIMEOUT_SECONDS:g} s") from None
+    except GRPCError as error:
+        raise OSError(printable(error.message or error.status.name, 200)) from None
+    except OSError:
+        raise
+    except Exception as error:
+        # HTTP/2, gRPC and protobuf each have errors of their own, with no common base.
+        raise OSError(printable(f"{type(error).__name__}: {error}", 200)) from None
+
+
+async def _list(socket: Path) -> Any:
+    # A connection for each call, so that a restarted kubelet needs no handling.
+    async with Channel(path=str(socket)) as channel:
+        call = UnaryUnaryMethod(channel, _LIST, _REQUEST, _RESPONSE)
+        return await call(_REQUEST(), timeout=_TIMEOUT_SECONDS)
+
+
+def _grants(response: Any) -> Iterator[Grant]:
+    for pod in response.pods:
+        for container in pod.containers:
+            # A site can rename the resource, so the ids decide what is a GPU.
+            devices = [
+                (name, False)
+                for devices in container.devices
+                for name in devices.ids
+                if "nvidia" in devices.resource or name.startswith(("GPU-", "MIG-"))
+            ]
+            devices += [
+                (device.name, True)
+                for claim in container.claims
+                for device in claim.devices
+                if device.driver == _DRA_DRIVER
+            ]
+            names = [printable(name, 253) for name in (pod.namespace, pod.name, container.name)]
+            for device, by_claim in devices:
+                yield Grant(names[0], names[1], names[2], device, by_claim)

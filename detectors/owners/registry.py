@@ -1,0 +1,137 @@
+"""Remembers who has held each GPU and process, because an error often ends what it hits."""
+
+import math
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from detectors.finding import Finding, Kind, Sighting
+from detectors.owners import cgroups
+from detectors.owners.devices import Card, Grant, Hold, hold_on
+
+# These name whichever process next called the driver, often a monitor.
+_BYSTANDER_XIDS = (62, 79, 119)
+# Under MPS every client's work runs in this process. The kernel cuts names at 15 characters.
+_MPS_SERVER = "nvidia-cuda-mps"
+_MEMORY_SECONDS = 300.0
+_MAX_PROCESSES = 4096
+# The kubelet limits its callers, and a flood of errors must not use that up.
+_TURN_SECONDS = 0.1
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Holder:
+    namespace: str
+    pod: str
+    # False if it has a device that may be this one.
+    certain: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.pod}"
+
+
+@dataclass(frozen=True, slots=True)
+class Lead:
+    """What the host knows of who was hit: the process's pod, or else who held the GPU."""
+
+    # cgroups.OUTSIDE_PODS for a process of the host itself.
+    pod_uid: str | None = None
+    # None if the kubelet does not say.
+    holders: tuple[Holder, ...] | None = None
+
+
+class Owners:
+    """Any thread may call it. Its tables are replaced whole, so reading them takes no lock."""
+
+    def __init__(self, host_root: Path, socket: str) -> None:
+        self._host_root = host_root
+        self._socket = host_root / socket.lstrip("/")
+        self._asking, self._remembering = threading.Lock(), threading.Lock()
+        self._asked_at = -math.inf
+        # When each grant was first found to be over, in Unix time; infinity while it lasts.
+        self._grants: Mapping[Grant, float] = {}
+        self._processes: Mapping[int, tuple[str, float]] = {}
+        # The GPUs' names by PCI address, as NVML gave them and as other sources did.
+        self.read_cards: Mapping[str, Card] = {}
+        self.logged_cards: Mapping[str, Card] = {}
+        self.problem: str | None = "The kubelet has not been asked yet."
+
+    @property
+    def cards(self) -> Mapping[str, Card]:
+        return {**self.logged_cards, **self.read_cards}
+
+    def refresh(self) -> None:
+        """Asks the kubelet, which can take two seconds. It may first wait for its turn."""
+        with self._asking:
+            time.sleep(max(0.0, self._asked_at + _TURN_SECONDS - time.monotonic()))
+            try:
+                self._socket.stat()
+                # Imported late: gRPC would slow the start, and is of no use without a kubelet.
+                from detectors.owners.pod_resources import list_grants
+
+                present = list_grants(self._socket)
+            except OSError as error:
+                cause = error.strerror or error
+                self.problem = f"Cannot ask {self._socket}: {cause}. Check kubelet.socket."
+            else:
+                now = time.time()
+                ended = {grant: min(end, now) for grant, end in self._grants.items()}
+                recent = {grant: end for grant, end in ended.items() if now - end < _MEMORY_SECONDS}
+                self._grants, self.problem = recent | dict.fromkeys(present, math.inf), None
+            self._asked_at = time.monotonic()
+
+    def remember_processes(self, pids: Iterable[int]) -> None:
+        now = time.monotonic()
+        uids = {pid: cgroups.pod_uid(self._host_root, pid) for pid in pids}
+        alive = {pid: (uid, now) for pid, uid in uids.items() if uid is not None}
+        with self._remembering:
+            kept = [
+                (pid, entry)
+                for pid, entry in self._processes.items()
+                if pid not in alive and now - entry[1] < _MEMORY_SECONDS
+            ]
+            self._processes = dict([*kept, *alive.items()][-_MAX_PROCESSES:])
+
+    def knows(self, pid: int) -> bool:
+        return pid in self._processes
+
+    def lead(self, pid: int | None, sighting: Sighting) -> Lead:
+        """Call `remember_processes` on the pid first, and as soon as possible."""
+        finding = sighting.finding
+        if pid and (process := self._processes.get(pid)):
+            return Lead(process[0])
+        if finding.pci is None or self.problem:
+            return Lead()
+        return Lead(holders=self.holders(finding.pci, finding.gpu_instance, sighting.at))
+
+    def holders(
+        self, pci: str, instance: int | None = None, at: float = math.inf
+    ) -> tuple[Holder, ...]:
+        """The pods that held the GPU at that time, or hold it now."""
+        certain: dict[tuple[str, str], bool] = {}
+        for grant, hold in self._holds(pci, instance, at):
+            pod = grant.namespace, grant.pod
+            certain[pod] = certain.get(pod, False) or hold is Hold.YES
+        return tuple(sorted(Holder(*pod, sure) for pod, sure in certain.items()))
+
+    def containers(self, pci: str) -> set[tuple[str, str, str]]:
+        """Namespace, pod and container of those that are known to hold the GPU now."""
+        holds = self._holds(pci, None, math.inf)
+        return {(g.namespace, g.pod, g.container) for g, hold in holds if hold is Hold.YES}
+
+    def _holds(self, pci: str, instance: int | None, at: float) -> list[tuple[Grant, Hold]]:
+        if self.problem:
+            return []
+        grants = (grant for grant, end in self._grants.items() if end >= at)
+        cards = self.cards
+        holds = ((grant, hold_on(grant, pci, instance, cards)) for grant in grants)
+        return [(grant, hold) for grant, hold in holds if hold is not Hold.NO]
+
+
+def trusted_pid(finding: Finding) -> int | None:
+    """The pid on the line, unless the process is not the one to go by."""
+    if finding.kind is Kind.XID and finding.code in _BYSTANDER_XIDS:
+        return None
+    return None if finding.process == _MPS_SERVER else finding.pid or None

@@ -1,0 +1,66 @@
+"""The NVIDIA GPUs on the PCI bus, as sysfs lists them. This asks no driver, so it cannot hang."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from detectors.finding import pci_address
+from detectors.host import attribute
+
+_NVIDIA = "0x10de"
+# VGA and 3D controllers. NVSwitches and a card's audio function have other classes.
+_GPU_CLASSES = ("0x0300", "0x0302")
+
+
+@dataclass(frozen=True, slots=True)
+class BusGpu:
+    model: str
+    # Empty if no driver is bound to it.
+    driver: str
+
+    @property
+    def is_lent(self) -> bool:
+        """To vfio or another driver, so that NVML cannot see it."""
+        return self.driver not in ("", "nvidia")
+
+
+class Bus:
+    def __init__(self, host_root: Path) -> None:
+        self._devices = host_root / "sys/bus/pci/devices"
+        # A server has hundreds of functions, and what each one is does not change.
+        self._names: list[str] = []
+        self._models: dict[str, str] = {}
+
+    def gpus(self) -> dict[str, BusGpu] | None:
+        """By PCI address, or None where sysfs does not tell."""
+        try:
+            names = os.listdir(self._devices)  # noqa: PTH208
+        except OSError:
+            return None
+        if names != self._names:
+            self._names = names
+            self._models = {
+                name: attribute(self._devices / name / "device")
+                for name in names
+                if _is_gpu(self._devices / name)
+            }
+        found = {
+            pci_address(name): BusGpu(model, _driver(self._devices / name))
+            for name, model in self._models.items()
+        }
+        return found if names else None
+
+
+def _is_gpu(device: Path) -> bool:
+    return (
+        attribute(device / "vendor") == _NVIDIA
+        and attribute(device / "class").startswith(_GPU_CLASSES)
+        and not (device / "physfn").is_symlink()
+    )
+
+
+def _driver(device: Path) -> str:
+    try:
+        return (device / "driver").readlink().name
+    except OSError:
+        return ""

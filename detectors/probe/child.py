@@ -1,0 +1,38 @@
+"""The probe's own side: it answers each byte from the agent with one reading."""
+
+import ctypes
+import pickle
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+LENGTH_BYTES = 4
+_PR_SET_PDEATHSIG = 1
+
+
+class Failure(NamedTuple):
+    """An exception in the probe. It is the agent's own trouble, and never the driver's fault."""
+
+    message: str
+
+
+def serve(reader: Callable[..., Callable[[], object]]) -> None:
+    """Takes the socket's descriptor, and then the reader's arguments, from the command line."""
+    # A probe that is inside a driver call would not notice its socket closing.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    # A driver that crashes at each poll must not fill the host's disk.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # Not stdout, on which NVIDIA's code prints.
+    link = socket.socket(fileno=int(sys.argv[1]))
+    read = None
+    while link.recv(1):
+        try:
+            read = read or reader(*sys.argv[2:])
+            answer = read()
+        except Exception as error:
+            answer = Failure(f"{type(error).__name__}: {error}")
+        data = pickle.dumps(answer)
+        link.sendall(len(data).to_bytes(LENGTH_BYTES) + data)

@@ -1,0 +1,15 @@
+"""InfiniBand and RoCE ports in a simulated sysfs."""
+
+
+def set_port(host_root, adapter, active=True, gigabits=400, drops=0, roce=False):
+    device = host_root / "sys/class/infiniband" / adapter
+    files = {
+        "ports/1/state": "4: ACTIVE" if active else "1: DOWN",
+        "ports/1/rate": f"{gigabits if active else 10} Gb/sec (4X NDR)",
+        "ports/1/link_layer": "Ethernet" if roce else "InfiniBand",
+        "device/net/eth2/carrier_down_count" if roce else "ports/1/counters/link_downed": drops,
+    }
+    for name, text in files.items():
+        (device / name).parent.mkdir(parents=True, exist_ok=True)
+        (device / name).write_text(f"{text}\n")
+    return device

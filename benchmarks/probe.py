@@ -76,8 +76,9 @@ def main():
         for with_dcgm in (False, True):
             mib, millicores = idle(cluster, Path(name), options.seconds, with_dcgm)
             parts = " + ".join(f"{part:.1f}" for part in mib)
+            sources = "NVML and DCGM" if with_dcgm else "NVML"
             print(
-                f"idle, {'NVML and DCGM' if with_dcgm else 'NVML':<13} {parts} = {sum(mib):.1f} MiB "
+                f"idle, {sources:<13} {parts} = {sum(mib):.1f} MiB "
                 f"(at most {MOST_MIB}), {millicores:.2f} millicores (at most {MOST_MILLICORES})"
             )
             missed |= sum(mib) > MOST_MIB or millicores > MOST_MILLICORES

@@ -3,5 +3,9 @@
 # observe logs and exports what it would do, and writes nothing to the cluster.
 mode: isolate
 
+# Where the GPU Operator runs DCGM. See docs/checks.md for what else it needs.
+# dcgm:
+#   address: nvidia-dcgm.gpu-operator.svc:5555
+
 # xids:
 #   43: {tier: isolate, count: 10, window: 5m}

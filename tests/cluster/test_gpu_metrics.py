@@ -1,4 +1,3 @@
-
 import pytest
 
 from tests.testbed import dcgm, kubelet

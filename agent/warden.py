@@ -109,6 +109,7 @@ class Warden:
             fresh = [(Sighting(f, uptime, now), self.policy.rule(f)) for f in judgement.fresh]
             for sighting, ruling in fresh:
                 self._narrator.finding(sighting.finding, ruling)
+            self._narrator.judgement(judgement)
             self._commit(polls.judged(state, self.policy, judgement, uptime, now), _CURED)
             for sighting, ruling in fresh:
                 self._notice(sighting, ruling)

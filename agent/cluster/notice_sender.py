@@ -49,15 +49,13 @@ class NoticeSender:
             message = f"{what}. {found.account}. That workload may need a restart."
             self._post("Node", node, replace(news, message=message), notice)
             if found.pod:
-                told = (
-                    f"{what}. It hit this pod, which may need a restart. The node stays in service."
-                )
+                told = f"{what}. It hit this pod, which may need a restart."
                 self._post("Pod", found.pod, replace(news, message=told), notice)
             if not notice.sent_count:
                 fields = {"PCI": finding.pci, "POD": found.pod and name_of(found.pod)}
                 log.warning("%s", message, extra={"fields": fields})
         elif finding.kind.is_polled:
-            message = f"{what}. It is only recorded, and the node stays in service."
+            message = f"{what}. This check is only recorded."
             self._post(
                 "Node", node, replace(news, reason="HealthCheckFailed", message=message), notice
             )

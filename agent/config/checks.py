@@ -2,9 +2,9 @@
 
 import difflib
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from agent.config.section import Section
 from agent.config.values import Command, Duration, Interval, LocalRepair, PluginName
@@ -19,6 +19,11 @@ def _check_name(name: str) -> str:
         close = difflib.get_close_matches(name, BUILT_IN, n=1)
         raise ValueError(f"did you mean {close[0]}" if close else f"use {', '.join(BUILT_IN)}")
     return name
+
+
+def refuse_what_needs_a_gpu(tier: Tier | None, repair: Repair | None) -> None:
+    if tier is Tier.RESTART or repair is Repair.RESET:
+        raise ValueError("a check of the whole node names no GPU, so it cannot restart or reset")
 
 
 CheckName = Annotated[str, AfterValidator(_check_name)]
@@ -52,6 +57,11 @@ class PluginSettings(Section):
     timeout: Interval = Field(30.0, description="Then it is killed, with all that it started.")
     polls: int = Field(2, ge=1, le=1000, description="How many runs in a row must fail.")
     boot_grace: Duration | None = Field(None, description="In place of the general `boot_grace`.")
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        refuse_what_needs_a_gpu(self.tier, self.repair)
+        return self
 
     def as_check(self) -> Check:
         return Check(self.tier, self.repair, self.polls, "it exits 1", boot_grace=self.boot_grace)

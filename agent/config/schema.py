@@ -8,7 +8,13 @@ from typing import Self
 
 from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
-from agent.config.checks import BUILT_IN, CheckName, CheckOverride, PluginSettings
+from agent.config.checks import (
+    BUILT_IN,
+    CheckName,
+    CheckOverride,
+    PluginSettings,
+    refuse_what_needs_a_gpu,
+)
 from agent.config.section import Section
 from agent.config.values import (
     AbsolutePath,
@@ -24,7 +30,14 @@ from agent.config.values import (
     XidCode,
 )
 from agent.policy.catalog import DEFAULT_WINDOW
-from agent.policy.checks import NETWORK_CHECKS, NVML_CHECKS, UNLISTED_DCGM_CODE, Check, dcgm_checks
+from agent.policy.checks import (
+    GPU_CHECKS,
+    NETWORK_CHECKS,
+    NVML_CHECKS,
+    UNLISTED_DCGM_CODE,
+    Check,
+    dcgm_checks,
+)
 from agent.policy.rules import Override, Policy
 from agent.policy.terms import Tier
 from detectors.finding import Kind
@@ -100,7 +113,9 @@ class Nvml(Section):
     enabled: bool = Field(True, description="Poll the GPUs through NVML.")
     interval: Interval = Field(10.0, description="From one poll to the next.")
     timeout: Interval = Field(30.0, description="A poll that takes longer is missed.")
-    record_only: bool = Field(False, description="Give every NVML check the tier `ignore`.")
+    record_only: bool = Field(
+        False, description="Make `ignore` the default tier of every NVML check."
+    )
     driver_root: AbsolutePath | None = Field(
         None, description="The driver's folder on the host, if it is none of the usual ones."
     )
@@ -112,7 +127,9 @@ class Dcgm(Section):
     )
     interval: Interval = Field(10.0, description="From one health check to the next.")
     timeout: Interval = Field(30.0, description="An engine that takes longer is not there.")
-    record_only: bool = Field(False, description="Give every DCGM code the tier `ignore`.")
+    record_only: bool = Field(
+        False, description="Make `ignore` the default tier of every DCGM code."
+    )
     bindings: AbsolutePath | None = Field(
         None, description="The folder of `pydcgm.py`, if it is not where DCGM's packages put it."
     )
@@ -218,6 +235,8 @@ class Config(Section):
         for name, override in checks.items():
             if override.limit is not None and BUILT_IN[name].limit is None:
                 raise ValueError(f"{name} has no limit")
+            if name not in (test.__name__ for test in GPU_CHECKS):
+                refuse_what_needs_a_gpu(override.tier, override.repair)
         return checks
 
     @field_validator("plugins")
@@ -238,8 +257,8 @@ class Config(Section):
 
     def _checks(self) -> Iterator[tuple[tuple[Kind, int | str | None], Check]]:
         def tuned(check: Check, override: CheckOverride | None, record_only: bool) -> Check:
-            check = override.applied_to(check) if override else check
-            return replace(check, tier=Tier.IGNORE) if record_only else check
+            check = replace(check, tier=Tier.IGNORE) if record_only else check
+            return override.applied_to(check) if override else check
 
         for name, check in NVML_CHECKS.items() if self.nvml.enabled else ():
             yield (Kind.NVML, name), tuned(check, self.checks.get(name), self.nvml.record_only)

@@ -117,8 +117,8 @@ def _absolute_path(path: str) -> str:
 
 def _dcgm_address(value: object) -> str | None:
     address = re.sub("^(tcp|unix)://", "", str(value).strip())
-    host = r"(?:[\w.-]+|\[[0-9A-Fa-f:]+\])(?::\d{1,5})?"
-    if address and not (re.fullmatch(f"{host}|/.+", address) and address.isprintable()):
+    match = re.fullmatch(r"(?:(?!\d+$)[\w.-]+|\[[0-9A-Fa-f:]+\])(?::(\d{1,5}))?|/.+", address)
+    if address and not (match and int(match[1] or 0) < 65536 and address.isprintable()):
         raise ValueError("write host:port, such as nvidia-dcgm.gpu-operator.svc:5555")
     return address or None
 

@@ -93,8 +93,8 @@ GPU_CHECKS: dict[Test, Check] = {
         _ISOLATE, _REBOOT, 6, "Replays a minute exceed the limit; 0 stands for what the link's "
         "speed allows, 31 for Gen5 x16", _UNDER_LOAD, limit=0, needs_load=True),
     nvml.temperature: Check(
-        _ISOLATE, _MANUAL, 6, "It is hotter than the limit in °C; 0 stands for its own slowdown "
-        "temperature", _UNDER_LOAD, limit=0, needs_load=True),
+        _ISOLATE, _MANUAL, 6, "It is hotter than the limit in °C or, with a limit of 0, has "
+        "reached its slowdown temperature", _UNDER_LOAD, limit=0, needs_load=True),
     nvml.thermal_throttling: Check(
         _REPORT, _MANUAL, 6, "The driver lowers its clocks for heat", _UNDER_LOAD, needs_load=True),
     nvml.hardware_slowdown: Check(
@@ -146,9 +146,10 @@ def ruling_on(finding: Finding, check: Check) -> Ruling:
     reason = Reason.GPU_CARD_BROKEN if finding.pci else Reason.NODE_BROKEN
     if finding.kind is Kind.DCGM:
         listed = finding.code in dcgm_checks()
-        meaning = check.fails_when if listed else finding.text
+        # Only DCGM's own words say which switch.
+        meaning = check.fails_when if listed and finding.pci else finding.text
         return Ruling(f"DCGM error {finding.code}", meaning, check.tier, check.repair, reason)
-    name = f"{'Plugin' if finding.kind is Kind.PLUGIN else 'Check'} {finding.rule}"
+    name = f"{'Plugin' if finding.kind is Kind.PLUGIN else 'Failed check'} {finding.rule}"
     if not finding.recovery_action:
         return Ruling(name, finding.text, check.tier, check.repair, reason)
     repair, meaning, reason = catalog.recovery(finding.recovery_action)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from agent.policy.rules import Policy
-from detectors.finding import Finding
+from detectors.finding import Finding, Kind
 from detectors.sweep import Subject, Sweep
 
 
@@ -13,6 +13,7 @@ class _Streak:
     failed: int = 0
     passed: int = 0
     confirmed: bool = False
+    said: str | None = None
 
 
 @dataclass(slots=True)
@@ -21,6 +22,9 @@ class Judgement:
     confirmed: list[Finding] = field(default_factory=list)
     fresh: list[Finding] = field(default_factory=list)
     cured: set[Subject] = field(default_factory=set)
+    # For the log: what has just been spared by the boot grace, and what has stopped failing.
+    spared: list[Finding] = field(default_factory=list)
+    recovered: list[Subject] = field(default_factory=list)
 
 
 class Streaks:
@@ -39,16 +43,26 @@ class Streaks:
             check, streak = self._policy.check(subject), self._of(subject)
             streak.failed, streak.passed = max(1, streak.failed + regular), 0
             grace = self._policy.boot_grace if check.boot_grace is None else check.boot_grace
-            if streak.failed >= check.polls and settled_for >= grace:
-                judgement.confirmed.append(finding)
-                judgement.fresh += [] if streak.confirmed else [finding]
-                streak.confirmed = True
+            if streak.failed < check.polls:
+                continue
+            if settled_for < grace:
+                judgement.spared += [finding] if streak.said is None else []
+                streak.said = finding.text
+                continue
+            judgement.confirmed.append(finding)
+            # One finding speaks for all ports, so other words mean another port.
+            if not streak.confirmed or (
+                finding.kind is Kind.NETWORK and finding.text != streak.said
+            ):
+                judgement.fresh.append(finding)
+            streak.confirmed, streak.said = True, finding.text
         for subject in sweep.passing.keys() & {*self._streaks, *standing} - sweep.failing.keys():
             streak = self._of(subject)
             streak.failed = 0
             streak.passed += regular and (sweep.passing[subject] or subject not in standing)
             if streak.passed >= self._policy.check(subject).good_polls:
                 judgement.cured.add(subject)
+                judgement.recovered += [subject] if streak.confirmed else []
                 del self._streaks[subject]
         return judgement
 

@@ -168,7 +168,7 @@ def _joined(causes: tuple[Cause, ...], new: Cause) -> tuple[Cause, ...]:
     for index, old in enumerate(causes):
         if old.key == new.key:
             firmer = (new.repair.rank, not new.by_config) > (old.repair.rank, not old.by_config)
-            kept = new if firmer else old
+            kept = new if firmer or new.kind is Kind.NETWORK else old
             return (*causes[:index], replace(kept, last_seen=new.last_seen), *causes[index + 1 :])
     # A full list still takes whatever would change the repair, now or after a withdrawal.
     lasting = (old for old in causes if old.subject(None) is None)

@@ -7,9 +7,9 @@ from pathlib import Path
 from agent.config.schema import Dcgm
 from agent.report.telemetry import Telemetry
 from agent.sight import View, Vision
-from agent.state.baseline import CONTAINED_XID, Baseline, xid_key
+from agent.state.baseline import CONTAINED_XID, xid_key
 from agent.state.model import State
-from agent.state.polls import Examined
+from agent.state.polls import Examined, standing_subjects
 from agent.warden import Warden
 from detectors.dcgm.reading import Health, Incident
 from detectors.finding import Finding, Kind
@@ -21,6 +21,8 @@ _DOUBLE_BIT_ERROR = 4
 _POWER_CAPPING = 12
 _SWITCH_CODES = (15, 16)
 _FABRIC_STATE = 123
+# DCGM stops reporting these when the minute is over or the GPU idles, mended or not.
+_OF_THE_LAST_MINUTE = (3, 15, 70)
 
 
 class DcgmSource:
@@ -31,11 +33,13 @@ class DcgmSource:
     ) -> None:
         self.interval = settings.interval
         self._timeout = settings.timeout
+        self._tuned_codes = settings.codes.keys()
         self._arguments = settings.address or "", str(host_root), settings.bindings or ""
         # Not NVML's probe: an engine that hangs must not be taken for a driver that does.
         self._probe = Probe("detectors.dcgm.reader", state_dir / "dcgm.lock")
         self._warden = warden
         self._telemetry = telemetry
+        self._was_held = False
         self._codes_seen: set[int | None] = set()
 
     def poll(self, regular: bool) -> View:
@@ -44,35 +48,48 @@ class DcgmSource:
         except ProbeError as error:
             health = Health(problem=str(error))
         assert isinstance(health, Health)
+        if stranger := self._foreign_gpu(health):
+            health = Health(problem=f"{self._arguments[0]} is another node's engine: {stranger}")
         if health.problem:
             self._telemetry.dcgm = None
-            return View(Vision.BLIND, f"{health.problem}.")
+            return View(Vision.BLIND, f"{health.problem.rstrip('.')}.")
         self._warden.take_poll(partial(self._examine, health), regular)
-        self._telemetry.dcgm = health
+        self._telemetry.dcgm, self._was_held = health, False
         return View(Vision.WATCHING)
 
     def release(self) -> None:
         self._probe.stop()
-        self._telemetry.dcgm = None
+        self._telemetry.dcgm, self._was_held = None, True
+
+    def _foreign_gpu(self, health: Health) -> str | None:
+        """Like machines have like addresses, so only the UUIDs tell."""
+        ours = {gpu.uuid for gpu in self._warden.state.baseline.inventory.gpus.values()}
+        is_comparable = self._telemetry.nvml and any(ours) and health.gpus
+        if is_comparable and ours.isdisjoint(health.gpus.values()):
+            return "none of its GPUs is one that NVML lists here"
+        return None
 
     def _examine(self, health: Health, state: State) -> Examined:
         baseline, sweep = state.baseline, Sweep()
         xids = {xid_key(i.pci, i.xid): _finding(i, health) for i in health.incidents if i.xid}
         for incident in health.incidents:
-            if not (incident.xid or _is_harmless(incident, baseline, xids)):
+            is_tuned = incident.code in self._tuned_codes
+            is_normal = incident.code == _POWER_CAPPING and not is_tuned
+            if not (incident.xid or is_normal or _is_contained(incident, state, xids)):
                 sweep.fail(_finding(incident, health))
         causes = (cause for fault in state.ledger.faults for cause in fault.causes)
         self._codes_seen |= {cause.code for cause in causes if cause.kind is Kind.DCGM}
         self._codes_seen |= {finding.code for finding in sweep.failing.values()}
         for seen in self._codes_seen:
-            was_checked = health.switches or seen not in _SWITCH_CODES
+            was_checked = health.is_whole and (health.switches or seen not in _SWITCH_CODES)
             for device in (*health.gpus, None) if was_checked else ():
-                sweep.passing[Kind.DCGM, seen, device] = True
+                sweep.passing[Kind.DCGM, seen, device] = seen not in _OF_THE_LAST_MINUTE
         handled = baseline.logged_xids | (baseline.dcgm_xids or frozenset())
         return Examined(
             sweep,
             baseline.with_dcgm_xids(xids.keys(), health.gpus.keys()),
             uuids=health.gpus,
+            driver_is_back=self._was_held,
             unlogged_xids=[finding for key, finding in xids.items() if key not in handled],
         )
 
@@ -83,10 +100,12 @@ def _finding(incident: Incident, health: Health) -> Finding:
     return Finding(kind, incident.message, code, pci=pci, uuid=health.gpus.get(pci or ""))
 
 
-def _is_harmless(incident: Incident, baseline: Baseline, xids: Collection[str]) -> bool:
-    if incident.code != _DOUBLE_BIT_ERROR:
-        return incident.code == _POWER_CAPPING
-    # DCGM counts contained errors too, until the next reset.
+def _is_contained(incident: Incident, state: State, xids: Collection[str]) -> bool:
+    """DCGM counts contained errors too, until the next reset."""
+    is_standing = (Kind.DCGM, incident.code, incident.pci) in standing_subjects(state)
+    if incident.code != _DOUBLE_BIT_ERROR or is_standing:
+        return False
+    baseline = state.baseline
     known = baseline.inventory.gpus.get(incident.pci or "")
     contained = xid_key(incident.pci, CONTAINED_XID)
     was_contained = contained in baseline.logged_xids or contained in xids

@@ -26,5 +26,5 @@ def hold_reason(labels: Mapping[str, str]) -> str | None:
 
 def held_view(reason: str, seconds: float) -> View:
     if seconds < LONG_HOLD:
-        return View(Vision.HELD, f"Paused while the Node has the label {reason}.")
+        return View(Vision.HELD, f"The probes are paused while the Node has the label {reason}.")
     return View(Vision.BLIND, f"Paused for over {duration(LONG_HOLD)} by the label {reason}.")

@@ -12,12 +12,12 @@ from agent.policy.rules import Policy
 from agent.report.telemetry import Telemetry
 from agent.sight import View, Vision
 from agent.state.model import State
-from agent.state.polls import Examined
+from agent.state.polls import Examined, standing_subjects
 from agent.warden import Warden
 from detectors.finding import Finding, Kind
 from detectors.nvml.checks import GpuCase, NodeCase, asked_recovery
 from detectors.nvml.driver import DriverFinder
-from detectors.nvml.inventory import Inventory, KnownGpu, learned, roll_call
+from detectors.nvml.inventory import Circumstances, Inventory, KnownGpu, learned, roll_call
 from detectors.nvml.reading import AMBIGUOUS, LOST, NO_DRIVER, Error, Gpu, Reading
 from detectors.owners.devices import Card
 from detectors.owners.registry import Owners
@@ -26,6 +26,7 @@ from detectors.probe.parent import MissedPollError, Probe, ProbeError
 from detectors.sweep import Sweep
 
 _UNKNOWN_GPU = KnownGpu()
+_BY_INVENTORY = ("uncorrectable_ecc", "nvlink_down")
 # What a check will speak of. Any other error leaves the agent blind to that GPU.
 _TELLING_ERRORS = {None, *LOST, Error.NOT_FOUND, Error.RESET_REQUIRED}
 
@@ -39,6 +40,7 @@ class Attempt:
     problem: str | None = None
     missed: bool = False
     driver_absent: bool = False
+    lost: str | None = None
 
 
 class NvmlSource:
@@ -72,7 +74,8 @@ class NvmlSource:
         bus = self._bus.gpus()
         self._warden.take_poll(partial(self._examine, attempt, bus, seconds), regular)
         gpus = attempt.reading.gpus if attempt.reading else []
-        self._driver_was_away = attempt.driver_absent or (self._driver_was_away and not gpus)
+        is_awaited = self._driver_was_away or not self._warden.state.baseline.inventory.driver
+        self._driver_was_away = attempt.driver_absent or (is_awaited and not gpus)
         if regular:
             self._before, self._before_at = {gpu.pci: gpu for gpu in gpus}, now
         inventory = self._warden.state.baseline.inventory
@@ -94,43 +97,54 @@ class NvmlSource:
             self._probe.stop()
             problem = (
                 f"No driver in the host's {', '.join(self._finder.roots)}. "
-                "Install one, or set nvml.driver_root."
+                "Install one, or name its folder in nvml.driver_root."
             )
             return Attempt(problem=problem, driver_absent=True)
         driver = library.fingerprint
         try:
             reading = self._probe.ask((str(library.path), driver), self._timeout)
         except ProbeError as error:
-            return Attempt(None, driver, str(error), isinstance(error, MissedPollError))
+            return Attempt(None, driver, f"{error}.", isinstance(error, MissedPollError))
         assert isinstance(reading, Reading)
         if reading.holds_device or reading.error == Error.VERSION_MISMATCH:
             self._probe.stop()
         if reading.error is None:
             return Attempt(reading, driver)
-        problem = f"{library.path} does not start: {reading.problem}."
-        return Attempt(None, driver, problem, driver_absent=reading.error in NO_DRIVER)
+        problem = f"{library.path} does not start: {reading.problem.rstrip('.')}."
+        lost = next((text for code, text in LOST.items() if code == reading.error), None)
+        return Attempt(None, driver, problem, driver_absent=reading.error in NO_DRIVER, lost=lost)
 
     def _examine(
         self, attempt: Attempt, bus: Mapping[str, BusGpu] | None, seconds: float, state: State
     ) -> Examined:
         reading, known = attempt.reading, state.baseline.inventory
-        # An old fault in the log is what a count that nothing explains would confirm.
-        suspects = {fault.pci for fault in state.ledger.history}
-        inventory = learned(known, reading, bus, self._warden.log_is_whole, suspects)
+        given = Circumstances(
+            self._warden.log_is_whole,
+            suspects={fault.pci for fault in state.ledger.history},
+            at_fault={pci for _, check, pci in standing_subjects(state) if check in _BY_INVENTORY},
+            regular=seconds > 0,
+        )
+        inventory = learned(known, reading, bus, given)
         gpus = roll_call(inventory, reading, bus)
         sweep = Sweep()
         all_answered = all(gpu.answered for gpu in gpus)
+        lent = [pci for pci, card in (bus or {}).items() if card.is_lent]
         for gpu in gpus:
             before = self._before.get(gpu.pci)
             before = before if before and before.uuid == gpu.uuid else None
             card = inventory.gpus.get(gpu.pci or "", _UNKNOWN_GPU)
-            case = GpuCase(gpu, card, before, seconds, all_answered)
+            case = GpuCase(gpu, card, before, seconds, all_answered and not lent)
             _check_gpu(sweep, self._warden.policy, case)
         if reading and all_answered:
             sweep.passing[Kind.NVML, "gpu_lost", None] = True
-        for pci in (pci for pci, card in (bus or {}).items() if card.is_lent):
+        elif attempt.lost:
+            sweep.note(
+                Kind.NVML, "gpu_lost", f"NVML does not start, because of a GPU: {attempt.lost}"
+            )
+        for pci in lent:
             sweep.passing[Kind.NVML, "gpu_missing", pci] = True
-        missed = attempt.problem if attempt.missed and attempt.driver == known.driver else None
+        answered_before = attempt.missed and attempt.driver == known.driver
+        missed = (attempt.problem or "").rstrip(".") if answered_before else None
         node = NodeCase(gpus if reading else None, missed, *self._offered())
         for test in NODE_CHECKS:
             sweep.note(Kind.NVML, test.__name__, test(node, 0))
@@ -165,7 +179,8 @@ def _unreadable(gpus: list[Gpu], inventory: Inventory) -> str | None:
 
     for gpu in gpus:
         if not (gpu.error in _TELLING_ERRORS or (gpu.error in AMBIGUOUS and answered_before(gpu))):
-            return f"GPU {gpu.pci or gpu.index} cannot be read: NVML error {gpu.error}."
+            where = gpu.pci or gpu.index
+            return f"GPU {where} gives NVML error {gpu.error}. Try nvidia-smi on the host."
     return None
 
 

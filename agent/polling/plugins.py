@@ -19,13 +19,18 @@ class PluginSource:
         variables = {"GPUWARDEN_HOST_ROOT": str(host_root), "NODE_NAME": warden.state.node}
         self._plugin = Plugin(settings.command, settings.timeout, variables)
         self._warden = warden
+        self._problem = ""
 
     def poll(self, regular: bool) -> View:
         sweep = Sweep()
         try:
             sweep.note(Kind.PLUGIN, self._check, self._plugin.run())
         except NoVerdictError as error:
-            return View(Vision.BLIND, f"{error}.")
+            # Output with a time in it must not make a new problem of each run.
+            if not self._problem.startswith(str(error).partition(":")[0]):
+                self._problem = f"{str(error).rstrip('.')}."
+            return View(Vision.BLIND, self._problem)
+        self._problem = ""
         self._warden.take_poll(lambda state: Examined(sweep, state.baseline), regular)
         return View(Vision.WATCHING)
 

@@ -5,6 +5,7 @@ import time
 
 from agent.config.schema import Mode
 from agent.pacing import Allowance
+from agent.policy.debounce import Judgement
 from agent.policy.faults import USERSPACE_NOTE, Fault, device_name
 from agent.policy.terms import Ruling, Tier
 from agent.report.metrics import Metrics
@@ -54,7 +55,7 @@ class Narrator:
             self._logged_at.clear()
         self._logged_at[key] = now
         self._log(
-            _LEVELS[ruling.tier],
+            max(_LEVELS[ruling.tier], logging.WARNING if finding.kind.is_polled else 0),
             f"{describe_finding(finding, ruling)}. Tier: {ruling.tier}.",
             **_device_fields(finding.kind, finding.code, finding.pci, finding.uuid),
             TIER=ruling.tier,
@@ -83,6 +84,19 @@ class Narrator:
             self._log(logging.WARNING, f"Reading the journal instead. {source.problem}")
         else:
             self._log(logging.INFO, "Watching the kernel log.")
+
+    def judgement(self, judgement: Judgement) -> None:
+        lines = [
+            f"{device_name(f.kind, f.pci, f.uuid)}: {f.rule or f.code} fails ({f.text}), "
+            "which does not count until the boot grace is over."
+            for f in judgement.spared
+        ] + [
+            f"{device_name(kind, pci, None)}: {kind} check {check} passes again."
+            for kind, check, pci in judgement.recovered
+        ]
+        for line in lines:
+            if self._changes.take(time.monotonic()):
+                self._log(logging.INFO, line)
 
     def view(self, source: str, view: View) -> None:
         if view.vision in (Vision.STARTING, Vision.OFF) or not self._views.take(time.monotonic()):

@@ -47,7 +47,7 @@ def gpus_json(telemetry: Telemetry) -> list[dict[str, object]]:
             "uuid": card.uuid,
             "index": card.index,
             "model": card.model or None,
-            "answers": pci in answering,
+            "answers": pci in answering if telemetry.nvml else None,
             "pods": [str(holder) for holder in owners.holders(pci) if holder.certain],
             "dcgm": {
                 watch: _RESULTS.get(result, "fail")
@@ -61,7 +61,7 @@ def gpus_json(telemetry: Telemetry) -> list[dict[str, object]]:
 
 def failing_json(subjects: set[Subject]) -> list[dict[str, object]]:
     return [
-        {"source": kind, "check": check, "pci": pci}
+        {"source": kind, "check": str(check), "pci": pci}
         for kind, check, pci in sorted(subjects, key=str)
     ]
 

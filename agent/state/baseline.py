@@ -1,4 +1,4 @@
-"""What the polled checks compare with. It is only in the file: if lost, it is learnt again."""
+"""What the polled checks compare with."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace

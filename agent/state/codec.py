@@ -19,14 +19,16 @@ class UnreadableState(Exception):
     pass
 
 
-def encode(state: State, leave_out: set[str] | None = None) -> str:
-    fields = _ADAPTER.dump_python(state, mode="json", exclude=leave_out)
+def encode(state: State) -> str:
+    fields = _ADAPTER.dump_python(state, mode="json")
     return json.dumps({"version": VERSION, **fields}, separators=(",", ":"))
 
 
 def encode_summary(state: State) -> str:
     ledger = Ledger(state.ledger.faults, state.ledger.history)
-    return encode(replace(state, ledger=ledger, told=frozenset()), {"baseline"})
+    # A healthy node's inventory can be learnt again. A broken one's would be learnt as broken.
+    baseline = state.baseline if state.isolation else state.baseline.unlearnt()
+    return encode(replace(state, ledger=ledger, told=frozenset(), baseline=baseline))
 
 
 def decode(text: str | bytes) -> State:

@@ -85,6 +85,7 @@ def reconciled(state: State, steering: Steering) -> State:
         for cause in fault.causes:
             standing = faults.with_cause(standing, fault.pci, fault.uuid, cause, fault.since)
     same_boot = summary.position.boot_id == state.position.boot_id
+    inherited = summary.baseline if same_boot else summary.baseline.rebooted()
     unread = state.position == Position(state.position.boot_id)
     ahead = unread or summary.position.covers(state.position)
     return replace(
@@ -94,7 +95,7 @@ def reconciled(state: State, steering: Steering) -> State:
         ledger=replace(state.ledger, faults=standing, history=history if same_boot else ()),
         gpus={**(summary.gpus if same_boot else {}), **state.gpus},
         told=state.told,
-        baseline=state.baseline,
+        baseline=state.baseline if same_origin else inherited,
     )
 
 

@@ -51,6 +51,10 @@ class Reader:
         except self._error as error:
             self._disconnect()
             return Health(problem=printable(f"{self._address}: {error}", 300))
+        except Exception:
+            # A group that is half set up would pass every check.
+            self._disconnect()
+            raise
 
     def _import(self) -> str | None:
         folder = next((f for f in self._folders if Path(f, "pydcgm.py").exists()), None)
@@ -59,7 +63,8 @@ class Reader:
         try:
             self._pydcgm = importlib.import_module("pydcgm")
         except ImportError as error:
-            return f"cannot import pydcgm ({error}); name its folder in dcgm.bindings"
+            tried = ", ".join(dict.fromkeys(self._folders))
+            return f"cannot import pydcgm from {tried} ({error}); name its folder in dcgm.bindings"
         self._error = importlib.import_module("dcgm_structs").DCGMError
         return None
 
@@ -78,7 +83,8 @@ class Reader:
             return Health(problem=f"the engine at {self._address} sees no GPU")
         response = self._group.health.Check()
         incidents = map(self._incident, response.incidents[: response.incidentCount])
-        return Health(dict(self._gpus.values()), self._switches, tuple(incidents))
+        is_whole = response.incidentCount < len(response.incidents)
+        return Health(dict(self._gpus.values()), self._switches, tuple(incidents), is_whole)
 
     def _watch(self, discovery: Any, listed: list[int]) -> None:
         if self._group is not None:

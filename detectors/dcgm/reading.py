@@ -45,4 +45,6 @@ class Health:
     gpus: dict[str, str] = field(default_factory=dict)
     switches: int = 0
     incidents: tuple[Incident, ...] = ()
+    # False if the engine had more incidents than its answer has room for.
+    is_whole: bool = True
     problem: str = ""

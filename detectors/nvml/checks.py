@@ -26,7 +26,8 @@ class GpuCase:
     # The last regular poll's reading of it, and the seconds since.
     before: Gpu | None
     seconds: float
-    all_answered: bool
+    # No GPU has gone, or been lent to a virtual machine.
+    has_all_peers: bool
 
     @property
     def is_busy(self) -> bool:
@@ -133,11 +134,11 @@ def inforom(case: GpuCase, _: float) -> Result:
 def nvlink_down(case: GpuCase, _: float) -> Result:
     gpu, expected = case.gpu, case.known.links
     # The links to a GPU that has gone are down through no fault of this one.
-    if gpu.mig or not case.all_answered:
+    if gpu.mig or not case.has_all_peers:
         return None
     if down := expected & gpu.links_down:
         numbers = ", ".join(str(link) for link in range(down.bit_length()) if down >> link & 1)
-        return f"NVLinks that were up are down: {numbers}"
+        return f"NVLink {numbers} went down"
     return PASS if expected & gpu.links_up == expected else None
 
 

@@ -43,29 +43,37 @@ class Inventory:
         return replace(self, contained={**self.contained, pci: _CONTAINED_POLLS})
 
 
+@dataclass(frozen=True, slots=True)
+class Circumstances:
+    # Without the whole log, errors that a GPU had counted before it was first seen may have been
+    # contained ones, so they are excused.
+    log_is_whole: bool
+    # GPUs with an old fault in the log, which such errors would confirm.
+    suspects: Collection[str | None]
+    # GPUs with an open fault, whose present state must not become the norm.
+    at_fault: Collection[str | None]
+    regular: bool
+
+
 def learned(
     inventory: Inventory,
     reading: Reading | None,
     bus: Mapping[str, BusGpu] | None,
-    log_is_whole: bool,
-    suspects: Collection[str | None],
+    given: Circumstances,
 ) -> Inventory:
-    """Without the whole log, errors that a GPU had counted before it was first seen may have
-    been contained ones, so they are excused. Nothing is excused on a suspect.
-    """
     answering = {g.pci: g for g in (reading.gpus if reading else ()) if g.pci and g.answered}
     gpus = _after_moves(inventory.gpus, {*answering, *(bus or ())})
+    contained = dict(inventory.contained)
     for pci, gpu in answering.items():
-        known, count = gpus[pci], gpu.uncorrected
-        is_new = known.uuid != gpu.uuid
-        known = KnownGpu(gpu.uuid) if is_new else known
-        excused = known.excused
-        if count is not None:
-            explained = pci in inventory.contained or (is_new and not log_is_whole)
-            if explained and pci not in suspects:
-                excused = count
-            elif count < excused:
-                excused = 0
+        is_new = gpus[pci].uuid != gpu.uuid
+        known = KnownGpu(gpu.uuid) if is_new else gpus[pci]
+        explained = pci in contained or (is_new and not given.log_is_whole)
+        if pci in given.at_fault or (is_new and pci in given.suspects):
+            explained = False
+            contained.pop(pci, None)
+        excused, count = known.excused, gpu.uncorrected
+        if count is not None and (explained or count < excused):
+            excused = count if explained else 0
         twins = [other.pcie_width or 0 for other in answering.values() if other.model == gpu.model]
         links, widest = known.links | gpu.links_up, max(known.widest, *twins)
         gpus[pci] = KnownGpu(gpu.uuid, gpu.minor, links, widest, gpu.mig, excused)
@@ -73,9 +81,9 @@ def learned(
         if card.is_lent:
             gpus[pci] = replace(gpus[pci], set_aside=True)
     if any(pci in gpus and gpus[pci].set_aside != g.set_aside for pci, g in inventory.gpus.items()):
-        up = {pci: gpu.links_up for pci, gpu in answering.items()}
-        gpus = {pci: replace(known, links=up.get(pci, 0)) for pci, known in gpus.items()}
-    left = {pci: polls - (pci in answering) for pci, polls in inventory.contained.items()}
+        for pci in answering.keys() - given.at_fault:
+            gpus[pci] = replace(gpus[pci], links=answering[pci].links_up)
+    left = {pci: polls - (given.regular and pci in answering) for pci, polls in contained.items()}
     return Inventory(gpus, inventory.driver, {pci: polls for pci, polls in left.items() if polls})
 
 

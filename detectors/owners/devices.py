@@ -23,6 +23,10 @@ class Grant:
     # Through DRA, not a device plugin.
     by_claim: bool = False
 
+    @property
+    def is_replica(self) -> bool:
+        return "::" in self.device or "/vgpu" in self.device
+
 
 @dataclass(frozen=True, slots=True)
 class Card:

@@ -49,7 +49,7 @@ class Owners:
         self._host_root = host_root
         self._socket = host_root / socket.lstrip("/")
         self._asking, self._remembering = threading.Lock(), threading.Lock()
-        self._asked_at = -math.inf
+        self._asked_at, self._watching_since = -math.inf, math.inf
         # When each grant was first found to be over, in Unix time; infinity while it lasts.
         self._grants: Mapping[Grant, float] = {}
         self._processes: Mapping[int, tuple[str, float]] = {}
@@ -77,6 +77,7 @@ class Owners:
                 self.problem = f"Cannot ask {self._socket}: {cause}. Check kubelet.socket."
             else:
                 now = time.time()
+                self._watching_since = min(self._watching_since, now)
                 ended = {grant: min(end, now) for grant, end in self._grants.items()}
                 recent = {grant: end for grant, end in ended.items() if now - end < _MEMORY_SECONDS}
                 self._grants, self.problem = recent | dict.fromkeys(present, math.inf), None
@@ -126,7 +127,10 @@ class Owners:
             return []
         grants = (grant for grant, end in self._grants.items() if end >= at)
         cards = self.cards
-        holds = ((grant, hold_on(grant, pci, instance, cards)) for grant in grants)
+        holds = [(grant, hold_on(grant, pci, instance, cards)) for grant in grants]
+        if at < self._watching_since:
+            # Whoever else shared the GPU then may have gone unseen.
+            holds = [(g, Hold.MAYBE if g.is_replica and h is Hold.YES else h) for g, h in holds]
         return [(grant, hold) for grant, hold in holds if hold is not Hold.NO]
 
 

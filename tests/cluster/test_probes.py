@@ -43,7 +43,7 @@ def test_a_fault_that_prints_nothing_isolates_and_its_end_returns_the_node(node)
     node.wait_isolated()
     assert node.tainted
     assert node.condition("NodeAnomaly")["message"] == (
-        f"GPU {driver.GPU} ({driver.UUID}): Check nvlink_down (NVLinks that were up are down: 7). "
+        f"GPU {driver.GPU} ({driver.UUID}): Failed check nvlink_down (NVLink 7 went down). "
         "Next step: drain the node and reset the GPU."
     )
     assert node.metric("check_failing", check="nvlink_down", device=driver.GPU) == 1
@@ -183,11 +183,14 @@ def test_a_check_that_only_records_makes_one_warning(node):
     assert "mlx5_0/1" in event["message"]
 
 
-def test_a_polled_fault_survives_the_loss_of_the_state_file_while_blind(node):
-    node.gpus.set(0, remap_failed=1)
-    node.start(config=FAST).wait_isolated()
+def test_a_broken_gpu_is_not_learnt_as_normal_when_the_state_file_is_lost(node):
+    node.start(config=FAST).wait_polls(1)
+    node.gpus.set(0, uncorrected=1, **link_states(0, [7]))
+    node.wait(lambda: "nvlink_down" in node.condition("NodeAnomaly").get("message", ""))
     node.agent.terminate()
     node.state_file.unlink()
-    node.gpus.uninstall()
-    node.start(config=FAST).wait_polls(5)
-    assert (node.tainted, node.status()["faults"][0]["rule"]) == (True, "row_remap_failed")
+    node.start(config=FAST).wait_polls(10)
+    assert [failing["check"] for failing in node.status()["failing"]] == [
+        "nvlink_down",
+        "uncorrectable_ecc",
+    ]

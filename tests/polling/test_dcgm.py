@@ -40,7 +40,8 @@ def test_a_listed_code_isolates_its_gpu_until_it_passes(start, engine, watch, he
     (fault,) = bench.warden.state.ledger.faults
     assert (bench.faults, fault.uuid, fault.repair) == ({GPU: [code]}, UUID, repair)
     engine.calm()
-    assert start().polls_until(isolated=False) == check.good_polls
+    # An idle GPU has no error rate, mended or not.
+    assert start().polls_until(isolated=False) == (None if code in (3, 70) else check.good_polls)
 
 
 def test_a_verdict_of_fail_does_not_isolate_by_itself(start, engine):
@@ -55,11 +56,12 @@ def test_a_verdict_of_fail_does_not_isolate_by_itself(start, engine):
     assert bench.failing == {(14, GPU), (71, GPU), (122, None), (999, OTHER_GPU)}
 
 
-def test_a_code_can_be_promoted_and_all_can_be_recorded_only(start, engine):
+def test_a_code_can_be_promoted_and_the_rest_recorded_only(start, engine):
     engine.report(NVLINK, FAIL, 14)
     promoted = f"{NO_NVML}dcgm.codes: {{14: {{tier: isolate, polls: 1}}}}\n"
     assert start(promoted).poll().faults == {GPU: [14]}
-    assert not start(f"{promoted}dcgm.record_only: true").poll(3).isolated
+    engine.report(MEM, FAIL, 80)
+    assert start(f"{promoted}dcgm.record_only: true").poll(3).faults == {GPU: [14]}
 
 
 def test_a_switch_is_not_taken_for_the_gpu_of_the_same_number(start, engine):
@@ -67,6 +69,8 @@ def test_a_switch_is_not_taken_for_the_gpu_of_the_same_number(start, engine):
     bench = start().poll()
     assert (bench.faults, bench.warden.state.reason) == ({None: [15]}, "NodeBroken")
     assert watch_results(bench.telemetry.dcgm)[None, "nvswitch_fatal"] == (FAIL, 15)
+    engine.calm()
+    assert bench.poll(5).isolated
 
 
 def test_each_watch_shows_its_worst_incident(start, engine):
@@ -223,3 +227,18 @@ def test_no_address_never_reaches_pydcgm(bench):
         bench.start("dcgm: {address: 'http://dcgm:5555'}")
     with pytest.raises(ValueError, match="no address"):
         Reader("", "/", "")
+
+
+def test_another_nodes_engine_is_blindness(start, engine, gpus):
+    engine.set(**{f"{number}/uuid": f"GPU-other-{number}" for number in range(8)})
+    engine.report(MEM, FAIL, 80)
+    bench = start("").poll(3)
+    assert (bench.faults, "another node" in bench.blind["dcgm"]) == ({}, True)
+
+
+def test_a_group_that_was_never_fully_set_up_passes_nothing(start, engine):
+    engine.report(MEM, FAIL, 80)
+    start().poll()
+    engine.set(**{"3/pci": "<<<NULL>>>"})
+    bench = start().poll(6)
+    assert (bench.faults, list(bench.blind)) == ({GPU: [80]}, ["dcgm"])

@@ -53,9 +53,10 @@ def test_a_gpu_lent_to_a_virtual_machine_is_not_missing_nor_its_links_down(bench
     bench.start().poll()
     gpus.unlist(0)
     gpus.bind(GPU, None)
-    gpus.set(1, **link_states(0, [0, 1]))
     bench.poll()
     gpus.bind(GPU, "vfio-pci")
+    bench.poll()
+    gpus.set(1, **link_states(0, [0, 1]))
     assert bench.poll(10).failing == set()
 
 
@@ -99,3 +100,11 @@ def test_clear_does_not_hide_what_the_driver_still_says(bench, gpus):
     gpus.set(0, remap_failed=1)
     bench.start().poll().clear()
     assert (bench.isolated, bench.poll().isolated) == (False, True)
+
+
+def test_turning_mig_on_elsewhere_does_not_cure_a_link(bench, gpus):
+    bench.start().poll()
+    gpus.set(0, **link_states(0, [2]))
+    bench.poll(6)
+    gpus.slice(3, 1)
+    assert bench.poll(10).faults == {GPU: ["nvlink_down"]}

@@ -77,3 +77,13 @@ def test_an_adapter_that_hangs_is_blindness(bench, port):
     os.mkfifo(state)
     assert "no answer" in bench.start(f"{NO_NVML}network.timeout: 50ms").poll(2).blind["network"]
     state.write_text("4: ACTIVE\n")
+
+
+def test_the_fault_names_the_ports_that_are_down_now(bench, port):
+    port("mlx5_1")
+    bench.start(f"{NO_NVML}checks: {{port_down: {{tier: isolate}}}}").poll()
+    port("mlx5_0", active=False)
+    bench.poll(3)
+    port("mlx5_0")
+    port("mlx5_1", active=False)
+    assert "down: mlx5_1/1)" in bench.poll().warden.state.describe()

@@ -144,7 +144,7 @@ def test_an_older_driver_tells_its_links_one_by_one(bench, gpus):
     bench.start().poll()
     gpus.set(0, **{"old_link.0": 0})
     assert bench.poll(6).faults == {GPU: ["nvlink_down"]}
-    assert "down: 0)" in bench.warden.state.describe()
+    assert "NVLink 0 went" in bench.warden.state.describe()
 
 
 def test_a_link_that_does_not_come_back_after_a_reboot_is_down(bench, gpus):
@@ -217,7 +217,7 @@ def test_errors_from_before_the_install_count_only_if_no_xid_94_can_have_been_mi
 def test_an_old_fault_in_the_log_isolates_only_if_nvml_confirms_it(bench, gpus, errors, faults):
     gpus.set(0, uncorrected=errors)
     bench.start(backlog=[xid(48), xid(94)], age=7200, whole_log=False)
-    assert bench.poll(2).faults == faults
+    assert bench.poll(6).faults == faults
     assert len(bench.warden.state.ledger.history) == 1 - errors
 
 
@@ -233,3 +233,17 @@ def test_a_fault_is_named_by_its_xid_though_the_drivers_advice_came_first(bench,
     gpus.set(0, recovery_action=1)
     bench.start().poll().log(xid(119))
     assert bench.warden.state.ledger.faults[0].cause.code == 119
+
+
+def test_a_contained_error_neither_revives_an_old_fault_nor_cures_a_present_one(bench, gpus):
+    gpus.set(1, uncorrected=5)
+    bench.start(backlog=[xid(48)], age=7200).poll(2).log(xid(94), xid(94, OTHER_GPU))
+    bench.poll(10, regular=False)
+    gpus.set(0, uncorrected=1)
+    gpus.set(1, uncorrected=6)
+    assert bench.poll(10).faults == {OTHER_GPU: ["uncorrectable_ecc"]}
+
+
+def test_a_lost_gpu_that_keeps_nvml_from_starting_is_a_fault(bench, gpus):
+    gpus.misbehave(init=LOST)
+    assert bench.start().poll(2).faults == {None: ["gpu_lost"]}

@@ -167,3 +167,8 @@ def test_a_static_pod_is_found_by_its_hash_and_no_pod_can_pose_as_another():
         one["metadata"]["annotations"] = {"kubernetes.io/config.mirror": "ab" * 16}
     mirror["metadata"]["ownerReferences"] = [{"kind": "Node"}]
     assert blame(Lead("ab" * 16), [impostor, mirror], 0).pod is mirror
+
+
+def test_who_shared_a_gpu_before_the_agent_started_is_not_known(bench, gpus, kubelet):
+    kubelet.give(pod("survivor"), f"{UUID}::0")
+    assert holders(bench.start().poll(), GPU, at=time.time() - 60) == ["survivor?"]

@@ -1,6 +1,7 @@
 """Fetches the real servers from conda-forge into .testbed/, once."""
 
 import asyncio
+import os
 import shutil
 import subprocess
 import sys
@@ -36,3 +37,5 @@ if __name__ == "__main__":
         sys.exit(130)
     except Exception as error:
         sys.exit(f"Cannot fetch from conda-forge: {error}. Check the network, then try again.")
+    # The installer's threads can abort an interpreter that is shutting down.
+    os._exit(0)

@@ -14,7 +14,8 @@ demo: .venv/.testbed ## Isolate a simulated GPU node on a real, local control pl
 	@exec $(BIN)/python -m tests.testbed.demo
 
 test: lint ## Set up all that the tests need, then lint and test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/python -m tests.testbed.programs
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/.dev ## ruff, mypy and the import rules
 	$(BIN)/ruff check .

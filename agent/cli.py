@@ -56,7 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
     node_name = os.environ.get("NODE_NAME") or socket.gethostname().lower()
     _flag(run, "node-name", "NAME", node_name, "(default: $NODE_NAME, else the host name)")
     _flag(run, "kubeconfig", "FILE", None, "(default: in-cluster, else $KUBECONFIG)")
-    run.add_argument("--mode", help="isolate, or observe to write nothing (default: isolate)")
+    run.add_argument("--mode", help="observe, isolate or heal (default: isolate)")
     _flag(run, "state-dir", "DIR", "/var/lib/gpuwarden", "where the state is saved")
     _flag(run, "listen", "ADDR:PORT", ":9500", "serves /metrics, /healthz, /readyz and /status")
 

@@ -20,8 +20,10 @@ from agent.report.narrator import Narrator
 from agent.report.notices import Notices
 from agent.sight import KERNEL_LOG, View, Vision
 from agent.state import polls, transitions
-from agent.state.model import MarkNames, State
-from agent.state.transitions import Steering
+from agent.state.healing import Step
+from agent.state.model import Ending, MarkNames, State
+from agent.state.transitions import Steering, Terms
+from agent.wellness import Wellness
 from detectors.finding import Kind, Sighting
 from detectors.kernel.cursor import Progress
 from detectors.kernel.live import Source, Update
@@ -44,13 +46,17 @@ class Warden:
         config: Config,
         metrics: Metrics,
         uptime: Callable[[], float] = time.monotonic,
+        clock: Callable[[], float] = time.time,
     ) -> None:
         self._config = config
         self.policy = config.policy()
         self._streaks = Streaks(self.policy)
-        self._uptime = uptime
+        self._uptime, self._clock = uptime, clock
+        first_step = {Mode.HEAL: Step.NOTICE, Mode.ISOLATE: Step.WAITING}.get(config.mode)
+        self._terms = Terms(config.drain.notice, first_step, admitted=first_step is None)
+        self.wellness = Wellness(clock())
         self._boot_id = boot_id
-        self._metrics = metrics
+        self.metrics = metrics
         self._narrator = Narrator(node, config.mode, metrics)
         self._lock = threading.Lock()
         self._clear_was_set = True
@@ -71,6 +77,7 @@ class Warden:
         self.node_due = threading.Event()
         self.events_due = threading.Event()
         self.save_due = threading.Event()
+        self.healing_due = threading.Event()
 
         self.state = saved or State(node, origin=secrets.token_hex(8))
         self._commit(self._started(self.state), _DISOWNED)
@@ -95,8 +102,10 @@ class Warden:
                 case Source() if update != self.source:
                     self._source_changed(update)
 
-    def take_poll(self, examine: Callable[[State], polls.Examined], regular: bool) -> None:
-        uptime, now = self._uptime(), time.time()
+    def take_poll(
+        self, source: str, examine: Callable[[State], polls.Examined], regular: bool
+    ) -> None:
+        uptime, now = self._uptime(), self._clock()
         with self._lock:
             before, examined = self.state, examine(self.state)
             state = polls.learnt(before, examined, uptime)
@@ -117,6 +126,7 @@ class Warden:
             for finding in examined.unlogged_xids:
                 self._saw(Sighting(finding, uptime, now, age, state.position))
             self._show_failing()
+            self.wellness.take(source, polls.uncleanness(examined, self.policy), now)
             if state.baseline != before.baseline:
                 self.save_due.set()
 
@@ -129,7 +139,7 @@ class Warden:
         if new_work := self.notices.add(sighting, ruling, lead):
             self.events_due.set()
         elif new_work is None:
-            self._metrics.dropped.labels("event").inc()
+            self.metrics.dropped.labels("event").inc()
 
     def steer(self, steering: Steering) -> State:
         """Applies what the Node says, and returns the state that it should now show."""
@@ -143,8 +153,24 @@ class Warden:
             elif steering.clear and not self._clear_was_set:
                 # Mode observe cannot remove the annotation, so it acts when that appears.
                 self._clear(transitions.forgotten(self.state))
+            elif steering.repaired:
+                self._commit(transitions.repaired(self.state, steering), _CLEARED)
             self._clear_was_set = steering.clear
             return self.state
+
+    def advance(self, step: Callable[[State], tuple[State, str | None]]) -> None:
+        """Applies a pure step of healing, which may also say what validation the node passed."""
+        with self._lock:
+            state, passed = step(self.state)
+            self._commit(state, passed or _WITHDRAWN, validated=passed is not None)
+
+    def change(self, change: Callable[[State], State]) -> None:
+        self.advance(lambda state: (change(state), None))
+
+    def admit(self) -> None:
+        """Lets soft evidence isolate the node."""
+        with self._lock:
+            self._commit(self.state, _CURED, admitted=True)
 
     def remember_told(self, keys: frozenset[str]) -> None:
         with self._lock:
@@ -161,7 +187,7 @@ class Warden:
     def _show_failing(self) -> None:
         if (failing := self._streaks.failing()) != self.failing:
             self.failing = failing
-            self._metrics.show_failing(failing)
+            self.metrics.show_failing(failing)
 
     def _reconcile(self, steering: Steering) -> None:
         self._commit(self._started(transitions.reconciled(self.state, steering)), _DISOWNED)
@@ -170,20 +196,23 @@ class Warden:
         self.reconciled = True
 
     def _started(self, state: State) -> State:
-        marks = MarkNames(self._config.node.anomaly_key, self._config.node.npd_condition)
+        node, startup_taint = self._config.node, self._config.validation.startup_taint
+        marks = MarkNames(node.anomaly_key, node.npd_condition, startup_taint or "")
         return transitions.started(state, self._boot_id, self.policy, marks)
 
     def _saw(self, sighting: Sighting) -> None:
         read_at = time.monotonic()
         state, sighting, ruling = transitions.saw(self.state, self.policy, sighting)
-        if state.ledger.faults and not self.state.isolation:
+        if not self.state.isolation and state.faults:
             self.fault_read_at = read_at
-        self._metrics.count(sighting, ruling)
+        self.metrics.count(sighting, ruling)
         self._narrator.finding(sighting.finding, ruling)
         self._commit(state, _WITHDRAWN)
         self._notice(sighting, ruling)
         if sighting.finding.recovery_action:
             self._streaks.doubt((Kind.NVML, RECOVERY_CHECK, sighting.finding.pci))
+        if sighting.finding.kind is Kind.INIT_FAILED:
+            self.wellness.upset_at = self._clock()
         if ruling.tier is not Tier.IGNORE:
             self._report_trouble()
         if not self.save_due.is_set():
@@ -203,10 +232,10 @@ class Warden:
         if ruling.tier is Tier.IGNORE:
             self.notify(sighting, ruling)
         elif not self.hits.add(sighting, ruling):
-            self._metrics.dropped.labels("event").inc()
+            self.metrics.dropped.labels("event").inc()
 
     def _progressed(self, progress: Progress) -> None:
-        self._metrics.count_progress(progress)
+        self.metrics.count_progress(progress)
         if progress.lost:
             self._narrator.lost(progress.lost)
             self._report_trouble()
@@ -218,7 +247,7 @@ class Warden:
 
     def _source_changed(self, source: Source) -> None:
         self.source = source
-        self._metrics.show_log_source(source.name)
+        self.metrics.show_log_source(source.name)
         self._narrator.source(source)
         if source.name is None:
             self.caught_up.set()
@@ -229,13 +258,18 @@ class Warden:
         if self.views.get(source) == view:
             return False
         self.views = {**self.views, source: view}
-        self._metrics.show_views(self.views)
+        if source in (KERNEL_LOG, "nvml"):
+            self.wellness.upset_at = self._clock()
+        self.metrics.show_views(self.views)
         self.node_due.set()
         return True
 
-    def _commit(self, state: State, why_it_would_end: str) -> None:
-        before = self.state
-        state = transitions.settled(state, time.time(), self._config.drain.notice, why_it_would_end)
+    def _commit(
+        self, state: State, why_it_would_end: str, validated: bool = False, admitted: bool = False
+    ) -> None:
+        before, ending = self.state, Ending(self._clock(), why_it_would_end, validated)
+        terms = replace(self._terms, admitted=True) if admitted else self._terms
+        state = transitions.settled(before, state, ending, terms)
         if not transitions.differs(before, state):
             self.state = state
             return
@@ -244,5 +278,10 @@ class Warden:
             self.fault_read_at = None
         self.node_due.set()
         self.save_due.set()
-        self._metrics.show_state(state)
+        self.healing_due.set()
+        if state.healing and state.healing.step is Step.DRIVER and state.story != before.story:
+            self._streaks.forget()
+            self.wellness.forget()
+        self.metrics.show_state(state)
+        self.metrics.healing.count(before, state)
         self._narrator.change(before, state)

@@ -14,6 +14,7 @@ class Kind(StrEnum):
     DCGM = "dcgm"
     NETWORK = "network"
     PLUGIN = "plugin"
+    DIAGNOSTIC = "diagnostic"
 
     @property
     def is_polled(self) -> bool:

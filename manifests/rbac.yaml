@@ -35,3 +35,27 @@ subjects:
   - kind: ServiceAccount
     name: gpuwarden
     namespace: gpuwarden
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpuwarden
+  namespace: gpuwarden
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, create, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpuwarden
+  namespace: gpuwarden
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: gpuwarden
+subjects:
+  - kind: ServiceAccount
+    name: gpuwarden
+    namespace: gpuwarden

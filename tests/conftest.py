@@ -1,12 +1,13 @@
 import itertools
 import json
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
+import urllib3
 from hypothesis import settings
 
-from tests.testbed.cluster import Cluster
+from tests.testbed.cluster import Cluster, Refused
 from tests.testbed.machine import Machine
 from tests.testbed.node import GPUWARDEN, GpuNode, environment
 
@@ -22,6 +23,11 @@ def cluster(tmp_path_factory):
         yield running
 
 
+def forget(node):
+    with suppress(Refused, urllib3.exceptions.HTTPError):
+        node.cluster.delete(node.path)
+
+
 @pytest.fixture
 def new_node(cluster, tmp_path_factory):
     """Registers a GPU node. Its agent is not started."""
@@ -31,6 +37,8 @@ def new_node(cluster, tmp_path_factory):
             name = f"gpu-{next(_numbers)}"
             # A short path, because a socket's under it must fit in 108 bytes.
             node = GpuNode(cluster, name, tmp_path_factory.mktemp("n"), **options)
+            # Or it would count against later tests' budget.
+            stack.callback(forget, node)
             stack.callback(lambda: node.agent and print(node.agent.output))
             return stack.enter_context(node)
 

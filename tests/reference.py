@@ -6,6 +6,7 @@ from itertools import groupby
 from prometheus_client.metrics import MetricWrapperBase
 
 from agent.config.checks import CheckOverride, PluginSettings
+from agent.config.healing import SiteCheck
 from agent.config.load import keys
 from agent.config.schema import CodeOverride, SiteRule
 from agent.policy import catalog, checks
@@ -31,6 +32,8 @@ def _key_row(name, field):
         default = "required"
     elif value in (None, (), {}):
         default = ""
+    elif isinstance(value, tuple):
+        default = f"`{list(value)}`"
     elif isinstance(value, bool):
         default = f"`{str(value).lower()}`"
     else:
@@ -39,14 +42,13 @@ def _key_row(name, field):
 
 
 def config_keys():
-    rows = [_key_row(".".join(path), field) for path, field in keys() if field.description]
+    rows = [_key_row(".".join(path), field) for path, field in keys()]
     return _table(["Key", "Default", "Meaning"], rows)
 
 
-def reserved_keys():
-    return (
-        ", ".join(f"`{'.'.join(path)}`" for path, field in keys() if not field.description) + "\n"
-    )
+def site_check_keys():
+    rows = [_key_row(*entry) for entry in SiteCheck.model_fields.items()]
+    return _table(["Key", "Default", "Meaning"], rows)
 
 
 def override_keys():

@@ -2,23 +2,20 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 
 from agent.cluster import pods
 from agent.cluster.api import Api, ApiError, Json
-from agent.cluster.blame import name_of
 from agent.cluster.events import FINAL, EventSender
 from agent.cluster.node_watch import NodeCopy
 from agent.cluster.notice_sender import NoticeSender
+from agent.cluster.pod_notices import PodNotices
 from agent.cluster.trouble import Trouble
 from agent.config.schema import Config
 from agent.state import announcements
-from agent.state.announcements import Announcement
 from agent.state.model import State
-from agent.times import rfc3339
 from agent.warden import Warden
-from detectors.owners.registry import Owners
+from detectors.finding import Sighting
 
 # Lets the rest of a cascade arrive, and the taint go out, before any Event is written.
 _GATHER_SECONDS = 0.03
@@ -26,15 +23,21 @@ _GATHER_SECONDS = 0.03
 
 class Announcer:
     def __init__(
-        self, api: Api, copy: NodeCopy, warden: Warden, config: Config, owners: Owners
+        self,
+        api: Api,
+        copy: NodeCopy,
+        warden: Warden,
+        config: Config,
+        pod_notices: PodNotices,
+        on_hit: Callable[[Json, Sighting], None],
     ) -> None:
         self._api = api
         self._copy = copy
         self._warden = warden
         self._annotates = config.drain.annotate_pods
         self._sender = EventSender(api, warden.state.node)
-        self._notices = NoticeSender(api, self._sender, warden.notices)
-        self._owners = owners
+        self._notices = NoticeSender(api, self._sender, warden.notices, on_hit)
+        self._pod_notices = pod_notices
         # Per announcement, the pods that have it, so that a retry goes only to the rest.
         self._reached: tuple[str, set[str]] = ("", set())
         self._trouble = Trouble("send Events", api.host, longest_delay=15.0)
@@ -62,8 +65,11 @@ class Announcer:
             news.key: partial(self._sender.send, "Node", node, news)
             for news in announcements.for_node(state)
         }
-        if warning := announcements.for_pods(state):
-            jobs[warning.key] = partial(self._warn_pods, state, warning)
+        if state.isolation:
+            # A further fault may concern a pod that has been told already.
+            devices = [(fault.pci, fault.is_unusable) for fault in state.faults]
+            key = f"pods {state.reason} {state.isolation.since} {devices}"
+            jobs[key] = partial(self._warn_pods, state, key)
         elif state.ending and self._annotates:
             jobs[f"unmark {state.ending.at}"] = partial(self._unmark_pods, state)
         told = set(state.told & jobs.keys())
@@ -77,30 +83,14 @@ class Announcer:
             raise refusal
         return delay
 
-    def _warn_pods(self, state: State, warning: Announcement) -> None:
-        holding = self._holders_of_faults(state)
+    def _warn_pods(self, state: State, key: str) -> None:
+        holding = self._pod_notices.holding(state)
 
         def warn(pod: Json) -> None:
-            if not pods.would_be_evicted(pod):
-                return
-            own = f" This pod holds GPU {pci}." if (pci := holding.get(name_of(pod))) else ""
-            self._sender.send("Pod", pod, replace(warning, message=warning.message + own))
-            if self._annotates and state.isolation:
-                pods.set_evict_at(self._api, pod, rfc3339(state.isolation.evict_at))
+            if pods.would_be_evicted(pod):
+                self._pod_notices.tell(self._api, state, pod, holding)
 
-        self._for_pods(state, warning.key, warn)
-
-    def _holders_of_faults(self, state: State) -> dict[str, str]:
-        """By the GPU, not by the pid on the line, which for a fatal error is often a bystander."""
-        addresses = [fault.pci for fault in state.ledger.faults if fault.pci]
-        if addresses:
-            self._owners.refresh()
-        return {
-            str(holder): pci
-            for pci in addresses
-            for holder in self._owners.holders(pci)
-            if holder.certain
-        }
+        self._for_pods(state, key, warn)
 
     def _unmark_pods(self, state: State) -> None:
         key = f"unmark {state.ending}"

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +29,14 @@ _ANSWER_SECONDS = 10.0
 class ApiError(Exception):
     """`status` is the HTTP status, or 0 when there was no answer."""
 
-    def __init__(self, status: int, message: str, retry_after: float = 0.0) -> None:
+    def __init__(
+        self, status: int, message: str, retry_after: float = 0.0, cause: str = ""
+    ) -> None:
         super().__init__(printable(message))
         self.status = status
         self.retry_after = retry_after
+        # The server's more exact reason, such as which disruption budget.
+        self.cause = cause
 
 
 class Api:
@@ -52,9 +56,10 @@ class Api:
         body: object = None,
         content_type: str = "application/json",
         query: Mapping[str, str] | None = None,
+        accept: str = "application/json",
     ) -> Json:
         with self._counted(operation):
-            response = self._open(method, path, query, body, content_type, _ANSWER_SECONDS)
+            response = self._open(method, path, query, body, content_type, _ANSWER_SECONDS, accept)
             answer = json.loads(response.data)
             if not isinstance(answer, dict):
                 raise ValueError("the answer is not a JSON object")
@@ -99,9 +104,10 @@ class Api:
         body: object,
         content_type: str,
         seconds: float,
+        accept: str = "application/json",
     ) -> urllib3.HTTPResponse:
         def send() -> urllib3.HTTPResponse:
-            headers = {"Accept": "application/json"}
+            headers = {"Accept": accept}
             if body is not None:
                 headers["Content-Type"] = content_type
             try:
@@ -164,12 +170,14 @@ def _connect(kubeconfig: Path | None) -> ApiClient:
 
 
 def _refusal(response: urllib3.HTTPResponse) -> ApiError:
-    try:
-        message = str(json.loads(response.data)["message"])
-    except (ValueError, LookupError, TypeError):
-        message = response.reason or "no reason given"
+    message, cause = response.reason or "no reason given", ""
+    with suppress(ValueError, LookupError, TypeError):
+        status = json.loads(response.data)
+        message = str(status["message"])
+        cause = str(status["details"]["causes"][0]["message"])
     wait = response.headers.get("Retry-After", "")
-    return ApiError(response.status, message, min(float(wait), 30.0) if wait.isdecimal() else 0.0)
+    retry_after = min(float(wait), 30.0) if wait.isdecimal() else 0.0
+    return ApiError(response.status, message, retry_after, cause)
 
 
 def _root_cause(error: BaseException) -> str:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from agent.cluster.api import Json
-from agent.cluster.marks import CLEAR, MAINTENANCE
+from agent.cluster.marks import MAINTENANCE, REPAIRED
 from agent.policy import faults
 from agent.policy.terms import NEXT_STEP
 from agent.sight import View, Vision, blindness, title
+from agent.state.healing import Step
 from agent.state.model import State
 from agent.times import from_rfc3339, rfc3339
 from detectors.finding import Kind
@@ -44,7 +45,7 @@ def wanted_conditions(state: State, views: Mapping[str, View]) -> list[Condition
     elif all(view.vision is not Vision.STARTING for view in views.values()):
         wanted.append(Condition(_BLIND, False, "SourcesHealthy", _sources_in_use(views)))
     if name := state.marks.condition:
-        of_driver = faults.without(state.ledger.faults, lambda _, c: c.kind in _NOT_THE_DRIVERS)
+        of_driver = faults.without(state.faults, lambda _, c: c.kind in _NOT_THE_DRIVERS)
         wanted.append(
             Condition(name, True, "FatalXidError", faults.describe(of_driver))
             if of_driver
@@ -60,13 +61,22 @@ def _sources_in_use(views: Mapping[str, View]) -> str:
 
 
 def _healing(state: State) -> Condition:
-    if not state.isolation:
-        message = f"Ended: {state.ending.why}." if state.ending else "There is nothing to heal."
-        return Condition(_HEALING, False, "Finished", message)
-    if standing := state.ledger.faults:
-        step = f"{NEXT_STEP[faults.strongest_repair(standing)]}. Then annotate the Node {CLEAR}"
-    elif state.unexplained:
-        step = f"check the node. Then annotate the Node {CLEAR}"
+    healing, ending = state.healing, state.ending
+    if not healing:
+        message = f"Ended: {ending.why}." if ending else "There is nothing to heal."
+        return Condition(
+            _HEALING, False, "Success" if ending and ending.validated else "Finished", message
+        )
+    progress = f"{healing.setback} {healing.detail}".strip()
+    if healing.step is Step.FAILED:
+        then = "" if healing.resumes else f" Then annotate the Node {REPAIRED}."
+        return Condition(_HEALING, False, "Failed", progress + then)
+    if healing.step is not Step.WAITING:
+        return Condition(_HEALING, True, "InProgress", f"{healing.step.title()}. {progress}")
+    if standing := state.untreated:
+        step = f"{NEXT_STEP[faults.strongest_repair(standing)]}. Then annotate the Node {REPAIRED}"
+    elif state.maintenance is None:
+        step = f"check the node. Then annotate the Node {REPAIRED}"
     else:
         step = f"remove the annotation {MAINTENANCE}"
     return Condition(_HEALING, True, "InProgress", f"Isolated. Waiting for an operator to {step}.")

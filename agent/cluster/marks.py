@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from agent.cluster.api import Json
 from agent.state import codec
+from agent.state.healing import Step
 from agent.state.model import State
 from agent.state.transitions import Steering, differs
 from agent.times import rfc3339
@@ -15,6 +16,11 @@ from detectors.text import printable
 
 MAINTENANCE = "gpuwarden/maintenance"
 CLEAR = "gpuwarden/clear"
+REPAIRED = "gpuwarden/repaired"
+PAUSE = "gpuwarden/pause"
+_NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+# Says that the one above is ours to remove.
+_OWN_NO_SCALE_DOWN = "gpuwarden/scale-down-disabled"
 SUMMARY = "gpuwarden/state"
 _EFFECT = "NoSchedule"
 
@@ -28,6 +34,7 @@ def steering_of(node: Json, key: str) -> Steering:
         clear=CLEAR in annotations,
         tainted=is_tainted(node, key),
         summary=summary if summary and summary.node == node["metadata"]["name"] else None,
+        repaired=REPAIRED in annotations,
     )
 
 
@@ -50,19 +57,28 @@ def marks_patch(node: Json, state: State, summary: State | None) -> list[Json]:
     labels: dict[str, str | None] = {key: "true" if state.isolation else None}
     if renamed_from:
         labels[renamed_from] = None
-    annotations: dict[str, str | None] = {CLEAR: None}
+    present = node["metadata"].get("annotations", {})
+    annotations = {CLEAR: None, REPAIRED: None, **_autoscaler_marks(present, state)}
     guards = [_test("/metadata/uid", node["metadata"]["uid"])]
     if not summary or summary.revision != state.revision or differs(summary, state):
         annotations[SUMMARY] = codec.encode_summary(state)
-        # A clear that this copy has missed was meant for the old summary, not for the new one.
-        if (present := node["metadata"].get("annotations")) and CLEAR not in present:
-            guards.append(_test(_pointer("/metadata/annotations", CLEAR), None))
+        # A word that this copy has missed was meant for the old summary, not for the new one.
+        missing = [word for word in (CLEAR, REPAIRED) if present and word not in present]
+        guards += [_test(_pointer("/metadata/annotations", word), None) for word in missing]
     operations = [
         *_map_patch(node, "labels", labels),
         *_map_patch(node, "annotations", annotations),
         *_taints_patch(node, state, renamed_from),
     ]
     return operations and [*guards, *operations]
+
+
+def _autoscaler_marks(present: Json, state: State) -> dict[str, str | None]:
+    """Cluster Autoscaler would remove an emptied node in mid-repair. A failed one it may have."""
+    if not state.healing or state.healing.step in (Step.WAITING, Step.FAILED):
+        is_ours = _OWN_NO_SCALE_DOWN in present
+        return dict.fromkeys((_NO_SCALE_DOWN, _OWN_NO_SCALE_DOWN)) if is_ours else {}
+    return {} if _NO_SCALE_DOWN in present else {_NO_SCALE_DOWN: "true", _OWN_NO_SCALE_DOWN: "true"}
 
 
 def _map_patch(node: Json, name: str, wanted: dict[str, str | None]) -> list[Json]:
@@ -83,9 +99,11 @@ def _map_patch(node: Json, name: str, wanted: dict[str, str | None]) -> list[Jso
 def _taints_patch(node: Json, state: State, renamed_from: str | None) -> list[Json]:
     key, taints = state.marks.key, node["spec"].get("taints", [])
     unwanted = [name for name in (renamed_from, None if state.isolation else key) if name]
+    is_checked = state.checked_boot == state.position.boot_id
     operations: list[Json] = []
     for index, taint in reversed(list(enumerate(taints))):
-        if any(_is_taint(taint, name) for name in unwanted):
+        is_passed = taint["key"] == state.marks.startup_taint and is_checked
+        if is_passed or any(_is_taint(taint, name) for name in unwanted):
             path = f"/spec/taints/{index}"
             operations += [_test(path, taint), {"op": "remove", "path": path}]
     if state.isolation and not is_tainted(node, key):

@@ -15,7 +15,7 @@ _EXPIRED = 410
 
 class NodeCopy:
     def __init__(self, on_change: Callable[[], None]) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._on_change = on_change
         self.node: Json | None = None
 
@@ -23,6 +23,7 @@ class NodeCopy:
         """For a fresh list, which is right even if a restored etcd has gone back in time."""
         with self._lock:
             self.node = node
+            self._lock.notify_all()
         self._on_change()
 
     def offer(self, node: Json) -> None:
@@ -31,7 +32,12 @@ class NodeCopy:
             if self.node and _is_no_newer(node, self.node):
                 return
             self.node = node
+            self._lock.notify_all()
         self._on_change()
+
+    def wait_for(self, is_so: Callable[[Json], bool], seconds: float) -> None:
+        with self._lock:
+            self._lock.wait_for(lambda: self.node and is_so(self.node), seconds)
 
 
 def _is_no_newer(node: Json, other: Json) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from agent.cluster import pods
@@ -13,6 +14,7 @@ from agent.policy.terms import Tier
 from agent.report.narrator import describe_finding
 from agent.report.notices import Notice, Notices
 from agent.state.announcements import Announcement
+from detectors.finding import Sighting
 from detectors.owners.registry import Lead
 
 log = logging.getLogger(__name__)
@@ -21,7 +23,14 @@ _FORBIDDEN = 403
 
 
 class NoticeSender:
-    def __init__(self, api: Api, sender: EventSender, notices: Notices) -> None:
+    def __init__(
+        self,
+        api: Api,
+        sender: EventSender,
+        notices: Notices,
+        on_hit: Callable[[Json, Sighting], None],
+    ) -> None:
+        self._on_hit = on_hit
         self._api = api
         self._sender = sender
         self._notices = notices
@@ -51,6 +60,7 @@ class NoticeSender:
             if found.pod:
                 told = f"{what}. It hit this pod, which may need a restart."
                 self._post("Pod", found.pod, replace(news, message=told), notice)
+                self._on_hit(found.pod, notice.latest)
             if not notice.sent_count:
                 fields = {"PCI": finding.pci, "POD": found.pod and name_of(found.pod)}
                 log.warning("%s", message, extra={"fields": fields})

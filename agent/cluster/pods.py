@@ -5,22 +5,26 @@ from agent.cluster.api import MERGE_PATCH, Api, Json
 EVICT_AT = "gpuwarden/evict-at"
 
 
-def pods_on(api: Api, node_name: str) -> list[Json]:
+def pods_on(api: Api, node_name: str, fresh: bool = False) -> list[Json]:
     # Version 0 is served from the API server's cache, which is indexed by node. Older servers
     # would otherwise read every pod of the cluster from etcd.
-    query = {"fieldSelector": f"spec.nodeName={node_name}", "resourceVersion": "0"}
+    query = {"fieldSelector": f"spec.nodeName={node_name}", "resourceVersion": "" if fresh else "0"}
     return list(api.call("list_pods", "GET", "/api/v1/pods", query=query)["items"])
 
 
-def would_be_evicted(pod: Json) -> bool:
+def is_workload(pod: Json) -> bool:
+    """It must be gone before a repair."""
     metadata = pod["metadata"]
     owners = metadata.get("ownerReferences", ())
     return not (
         pod["status"].get("phase") in ("Succeeded", "Failed")
-        or "deletionTimestamp" in metadata
         or "kubernetes.io/config.mirror" in metadata.get("annotations", {})
         or any(owner["kind"] == "DaemonSet" and owner.get("controller") for owner in owners)
     )
+
+
+def would_be_evicted(pod: Json) -> bool:
+    return is_workload(pod) and "deletionTimestamp" not in pod["metadata"]
 
 
 def set_evict_at(api: Api, pod: Json, when: str | None) -> None:

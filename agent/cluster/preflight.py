@@ -29,13 +29,25 @@ def check_cluster(api: Api, node_name: str, config: Config) -> Json | None:
 
 
 def _check_rights(api: Api, node_name: str, config: Config) -> None:
-    def denied(*rights: str, name: str = "") -> str:
-        return ", ".join(right for right in rights if not _may(api, right, name))
+    def denied(*rights: str, **scope: str) -> str:
+        return ", ".join(right for right in rights if not _may(api, right, scope))
 
     if lacking := denied(
         "list nodes", "watch nodes", "patch nodes", "patch nodes/status", name=node_name
     ):
         raise UserError(f"These credentials are forbidden to: {lacking}. {RBAC_CURE}")
+    if config.mode is Mode.HEAL:
+        needed = ["list pods", "create events", "get namespaces"]
+        needed += ["create pods/eviction"] * config.drain.evict + [
+            "delete pods"
+        ] * config.drain.force
+        leases = (f"{verb} leases" for verb in ("list", "create", "update", "delete"))
+        in_fleet = {"group": "coordination.k8s.io", "namespace": config.fleet.namespace}
+        if lacking := ", ".join(filter(None, (denied(*needed), denied(*leases, **in_fleet)))):
+            raise UserError(
+                f"Mode heal needs the right to: {lacking}. Apply manifests/rbac-heal.yaml too, "
+                "and see its comments."
+            )
     optional = ["patch pods"] if config.drain.annotate_pods else []
     if lacking := denied("create events", "patch events", "list pods", *optional):
         log.warning(
@@ -45,10 +57,10 @@ def _check_rights(api: Api, node_name: str, config: Config) -> None:
         )
 
 
-def _may(api: Api, right: str, name: str) -> bool:
+def _may(api: Api, right: str, scope: dict[str, str]) -> bool:
     verb, _, target = right.partition(" ")
     resource, _, subresource = target.partition("/")
-    attributes = {"verb": verb, "resource": resource, "subresource": subresource, "name": name}
+    attributes = {"verb": verb, "resource": resource, "subresource": subresource, **scope}
     review = {
         "apiVersion": "authorization.k8s.io/v1",
         "kind": "SelfSubjectAccessReview",

@@ -15,13 +15,15 @@ from agent.cluster.announcer import Announcer
 from agent.cluster.api import Api
 from agent.cluster.node_watch import NodeCopy, NodeWatch
 from agent.cluster.node_writer import NodeWriter
+from agent.cluster.pod_notices import PodNotices
 from agent.cluster.preflight import check_cluster
 from agent.cluster.trouble import NODE_NAME_CURE
 from agent.commands.kernel_log import follow_kernel_log, read_boot_id
-from agent.config.load import misspelt_variables, reserved_keys_in_use
+from agent.config.load import misspelt_variables
 from agent.config.schema import Config, Mode
 from agent.config.values import DNS_NAME
 from agent.errors import UserError
+from agent.healing.wiring import HealingTask
 from agent.polling.owners import OwnerFinder
 from agent.polling.sources import Sources
 from agent.report.exporter_metrics import ExporterMetrics
@@ -63,7 +65,7 @@ def main(options: Namespace, config: Config) -> int:
         agent.start()
         stop.wait()
         agent.save()
-        agent.sources.stop()
+        agent.end_children()
         log.info("Stopped. The Node keeps its marks.")
     return 0
 
@@ -75,7 +77,8 @@ class _Agent:
         name = options.node_name
         boot_id = read_boot_id(options.host_root)
         self._server = Server(options.listen)
-        writer_api, watch_api, events_api = (Api(options.kubeconfig, metrics) for _ in range(3))
+        apis = (Api(options.kubeconfig, metrics) for _ in range(4))
+        writer_api, watch_api, events_api, healing_api = apis
         node = check_cluster(writer_api, name, config)
         self._store = Store(options.state_dir, config.mode)
         self._store.claim()
@@ -85,16 +88,12 @@ class _Agent:
         port = self._server.server_address[1]
         about = version("gpuwarden"), name, config.mode, port
         log.info("gpuwarden %s on node %s, in mode %s, serving on port %d.", *about)
-        if reserved := reserved_keys_in_use(config):
-            log.warning(
-                "These config keys have no effect in this version: %s.", ", ".join(reserved)
-            )
         for variable, meant in misspelt_variables(os.environ, vars(options)).items():
             log.warning("%s is not a setting, and has no effect. Did you mean %s?", variable, meant)
 
         uptime = uptime_clock(options.host_root)
         self._warden = warden = Warden(name, boot_id, self._saved, config, metrics, uptime)
-        copy = NodeCopy(on_change=warden.node_due.set)
+        copy = NodeCopy(on_change=self._node_changed)
         if node:
             # Before the log is read: the summary may say where to resume, and a waiting `clear`
             # must not wipe out a fault that came back while the agent was down.
@@ -104,13 +103,27 @@ class _Agent:
         self._writer = NodeWriter(writer_api, copy, warden, config, metrics)
         owners = Owners(options.host_root, config.kubelet.socket)
         self._owner_finder = OwnerFinder(owners, config.kubelet.interval, warden, metrics)
-        self._announcer = Announcer(events_api, copy, warden, config, owners)
         self._telemetry = telemetry = Telemetry(owners)
         metrics.registry.register(GpuMetrics(telemetry))
         if config.metrics.dcgm_exporter:
             metrics.registry.register(ExporterMetrics(telemetry, name, metrics.latest_xids))
         folders = options.host_root, options.state_dir
-        self.sources = Sources(config, *folders, warden, metrics, telemetry, lambda: copy.node)
+        self._sources = Sources(config, *folders, warden, metrics, telemetry, lambda: copy.node)
+        notices = PodNotices(owners, config.drain.annotate_pods)
+        self._healing = healing = HealingTask(
+            config,
+            options.host_root,
+            healing_api,
+            copy,
+            warden,
+            self._sources,
+            telemetry,
+            notices,
+            self.save,
+        )
+        self._announcer = Announcer(
+            events_api, copy, warden, config, notices, healing.restarts.note
+        )
         self._tasks = Tasks()
 
     def start(self) -> None:
@@ -120,7 +133,8 @@ class _Agent:
         self._tasks.start("Node watch", self._watch.run)
         if self._config.mode is not Mode.OBSERVE:
             self._tasks.start("Event sender", self._announcer.run)
-        for name, poller in self.sources.pollers.items():
+            self._tasks.start("healer", self._healing.run)
+        for name, poller in self._sources.pollers.items():
             self._tasks.start(f"{name} poller", poller.run)
         self._tasks.start("owner finder", self._owner_finder.run)
         self._tasks.start("state saver", self._keep_saving)
@@ -134,6 +148,14 @@ class _Agent:
                 self._saved = state
             else:
                 self._metrics.save_errors.inc()
+
+    def end_children(self) -> None:
+        self._sources.stop()
+        self._healing.examiner.cancel()
+
+    def _node_changed(self) -> None:
+        self._warden.node_due.set()
+        self._warden.healing_due.set()
 
     def _read(self) -> None:
         options, start = self._options, self._warden.state.position

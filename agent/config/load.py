@@ -35,7 +35,7 @@ def load_config(file: Path | None, environ: Mapping[str, str], mode: str | None 
     document = read_document(file) if file else Document()
     # Other GPUWARDEN_* variables are left alone: Kubernetes sets some for a Service of that name.
     for path, field in keys():
-        is_collection = typing.get_origin(field.annotation) in (dict, tuple)
+        is_collection = any(word in str(field.annotation) for word in ("dict[", "tuple["))
         if not is_collection and (value := environ.get(variable_name(path))):
             document.set(path, value, variable_name(path))
     if mode is not None:
@@ -54,15 +54,6 @@ def misspelt_variables(environ: Mapping[str, str], flags: Iterable[str]) -> dict
     strangers = (name for name in environ if name.startswith("GPUWARDEN_") and name not in known)
     matches = {name: difflib.get_close_matches(name, known, 1, cutoff=0.9) for name in strangers}
     return {name: close[0] for name, close in matches.items() if close}
-
-
-def reserved_keys_in_use(config: Config) -> list[str]:
-    given = config.model_dump(by_alias=True, exclude_none=True)
-    return [
-        dotted(path)
-        for path, field in keys()
-        if field.description is None and path[-1] in (given[path[0]] if path[1:] else given)
-    ]
 
 
 def _explain(problem: ErrorDetails, document: Document) -> str:

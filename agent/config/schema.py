@@ -6,7 +6,7 @@ from dataclasses import replace
 from enum import StrEnum
 from typing import Self
 
-from pydantic import Field, NonNegativeInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, ValidationInfo, field_validator, model_validator
 
 from agent.config.checks import (
     BUILT_IN,
@@ -15,6 +15,7 @@ from agent.config.checks import (
     PluginSettings,
     refuse_what_needs_a_gpu,
 )
+from agent.config.healing import Drain, Fleet, RepairSettings, Restart, Validation
 from agent.config.section import Section
 from agent.config.values import (
     AbsolutePath,
@@ -26,7 +27,6 @@ from agent.config.values import (
     LocalRepair,
     Regex,
     RuleName,
-    Share,
     XidCode,
 )
 from agent.policy.catalog import DEFAULT_WINDOW
@@ -46,6 +46,7 @@ from detectors.finding import Kind
 class Mode(StrEnum):
     OBSERVE = "observe"
     ISOLATE = "isolate"
+    HEAL = "heal"
 
 
 class CodeOverride(Section):
@@ -165,48 +166,18 @@ class MetricsSettings(Section):
     )
 
 
-# A key with no description is reserved: it is checked, and has no effect yet.
-
-
-class Drain(Section):
-    notice: Duration = Field(
-        300.0, description="From isolation to the eviction time that pods are told."
-    )
-    annotate_pods: bool = Field(
-        False,
-        description="Also put that time in the pod annotation `gpuwarden/evict-at`. "
-        "It needs the right to patch pods.",
-    )
-    evict: bool | None = None
-    timeout: Duration | None = None
-
-
-class RepairSettings(Section):
-    reboot_command: tuple[str, ...] | None = None
-    max_attempts: NonNegativeInt | None = None
-
-
-class Validation(Section):
-    settle: Duration | None = None
-    diag_level: int | None = Field(None, ge=1, le=4)
-
-
-class Fleet(Section):
-    namespace: str | None = None
-    max_repairs: Share | None = None
-    max_isolated: Share | None = None
-
-
 class Config(Section):
     mode: Mode = Field(
         Mode.ISOLATE,
-        description="`isolate` marks the Node and warns its pods. `observe` only logs and exports.",
+        description="`observe` only logs and exports. `isolate` marks the Node and warns its pods. "
+        "`heal` also drains and repairs.",
     )
     node: Node = Node()
     kernel_log: KernelLog = KernelLog()
     xids: dict[XidCode, CodeOverride] = Field({}, description="Overrides by Xid code.")
     sxids: dict[NonNegativeInt, CodeOverride] = Field({}, description="Overrides by SXid code.")
     drain: Drain = Drain()
+    restart: Restart = Restart()
     log: Log = Log()
     nvml: Nvml = Nvml()
     dcgm: Dcgm = Dcgm()
@@ -222,12 +193,15 @@ class Config(Section):
     validation: Validation = Field(Validation(), alias="validate")
     fleet: Fleet = Fleet()
 
-    @field_validator("mode", mode="before")
+    @field_validator("validation")
     @classmethod
-    def _no_healing(cls, mode: object) -> object:
-        if mode == "heal":
-            raise ValueError("this version does not drain or repair; use isolate or observe")
-        return mode
+    def _can_check_at_boot(cls, validation: Validation, given: ValidationInfo) -> Validation:
+        node, dcgm = given.data.get("node", Node()), given.data.get("dcgm", Dcgm())
+        if validation.on_boot and not dcgm.address:
+            raise ValueError("on_boot runs dcgmi diag, so it needs dcgm.address")
+        if validation.startup_taint == node.anomaly_key:
+            raise ValueError("startup_taint needs a key of its own, not node.anomaly_key")
+        return validation
 
     @field_validator("checks")
     @classmethod

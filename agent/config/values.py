@@ -103,6 +103,12 @@ def _plugin_name(name: str) -> str:
     return name
 
 
+def _namespace(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?", name):
+        raise ValueError("write the name of a namespace, such as gpuwarden")
+    return name
+
+
 def _command(words: tuple[str, ...]) -> tuple[str, ...]:
     if not (words and words[0]) or any("\0" in word for word in words):
         raise ValueError("write the program and then its arguments, as in [/opt/check, --fast]")
@@ -127,6 +133,7 @@ Duration = Annotated[float, BeforeValidator(_seconds)]
 Interval = Annotated[Duration, AfterValidator(_interval)]
 LocalRepair = Annotated[Repair, AfterValidator(_local_repair)]
 PluginName = Annotated[str, AfterValidator(_plugin_name)]
+Namespace = Annotated[str, AfterValidator(_namespace)]
 Command = Annotated[tuple[str, ...], AfterValidator(_command)]
 AbsolutePath = Annotated[str, AfterValidator(_absolute_path)]
 DcgmAddress = Annotated[str | None, BeforeValidator(_dcgm_address)]

@@ -16,6 +16,10 @@ _MAX_CAUSES = 6
 _MAX_RELATED = 6
 # A switch prints this for each link to a GPU that has died.
 _LINK_DOWN_SXID = 20034
+_UNUSABLE = {
+    *((Kind.XID, 79), (Kind.XID, 95), (Kind.FALLEN_OFF_BUS, None)),
+    *((Kind.NVML, "gpu_lost"), (Kind.NVML, "gpu_missing")),
+}
 ADVICE_IN_LOG = Kind.XID, RECOVERY_XID
 _ADVICE = {ADVICE_IN_LOG, (Kind.NVML, RECOVERY_CHECK), *((Kind.DCGM, c) for c in range(125, 129))}
 
@@ -37,6 +41,10 @@ class Cause:
     by_config: bool = False
     # For the driver's advice: the mild Xid that came just before it.
     precursor: str | None = None
+    # The kernel's or the driver's own word, as against a threshold, a timeout or a site's rule.
+    hard: bool = True
+    # A repair has been made since it was last seen.
+    treated: bool = False
     # Left out of comparisons, so that a repeat is no change.
     last_seen: Position = field(default=Position(), compare=False)
 
@@ -83,6 +91,11 @@ class Fault:
         return max((cause.repair for cause in self.causes), key=lambda repair: repair.rank)
 
     @property
+    def is_unusable(self) -> bool:
+        """Whatever ran on the GPU is dead."""
+        return any(cause.key in _UNUSABLE and not cause.treated for cause in self.causes)
+
+    @property
     def device(self) -> str:
         return device_name(self.cause.kind, self.pci, self.uuid)
 
@@ -108,7 +121,11 @@ Faults = tuple[Fault, ...]
 
 def device_name(kind: Kind, pci: str | None, uuid: str | None) -> str:
     if pci is None:
-        return "Node" if kind is Kind.SITE_RULE or kind.is_polled else "Unidentified device"
+        return (
+            "Node"
+            if kind in (Kind.SITE_RULE, Kind.DIAGNOSTIC) or kind.is_polled
+            else "Unidentified device"
+        )
     noun = "NVSwitch" if kind is Kind.SXID else "GPU"
     return f"{noun} {pci}" + (f" ({uuid})" if uuid else "")
 
@@ -168,9 +185,9 @@ def _joined(causes: tuple[Cause, ...], new: Cause) -> tuple[Cause, ...]:
     for index, old in enumerate(causes):
         if old.key == new.key:
             firmer = (new.repair.rank, not new.by_config) > (old.repair.rank, not old.by_config)
-            kept = new if firmer or new.kind is Kind.NETWORK else old
+            kept = new if firmer or old.treated or new.kind is Kind.NETWORK else old
             return (*causes[:index], replace(kept, last_seen=new.last_seen), *causes[index + 1 :])
     # A full list still takes whatever would change the repair, now or after a withdrawal.
-    lasting = (old for old in causes if old.subject(None) is None)
+    lasting = (old for old in causes if old.subject(None) is None and not old.treated)
     adds_nothing = any(old.repair.rank >= new.repair.rank for old in lasting)
     return causes if len(causes) >= _MAX_CAUSES and adds_nothing else (*causes, new)

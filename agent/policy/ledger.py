@@ -87,6 +87,7 @@ def _cause(ledger: Ledger, ruling: Ruling, sighting: Sighting) -> Cause:
         ruling.reason,
         finding.from_userspace,
         ruling.by_config,
+        hard=ruling.hard and not ruling.by_config,
         last_seen=sighting.position,
     )
     before = ledger.precursors.get(finding.pci or "")

@@ -47,7 +47,8 @@ class Policy:
     def rule(self, finding: Finding) -> Ruling:
         """What a finding deserves by itself, before any count is reached."""
         if finding.kind.is_polled:
-            return ruling_on(finding, self.check(subject_of(finding)))
+            check = self.check(subject_of(finding))
+            return replace(ruling_on(finding, check), hard=check.hard)
         ruling = _by_default(finding)
         override = self.overrides.get((finding.kind, finding.rule or finding.code))
         if override is None or withdraws_advice(finding):

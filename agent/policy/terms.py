@@ -54,6 +54,7 @@ class Ruling:
     escalation: Escalation | None = None
     # Without the site's config it would not isolate.
     by_config: bool = False
+    hard: bool = True
 
     @property
     def title(self) -> str:

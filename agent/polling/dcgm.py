@@ -1,6 +1,6 @@
 """The DCGM source. Its incidents are judged by their code, whatever DCGM's own verdict."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -53,7 +53,7 @@ class DcgmSource:
         if health.problem:
             self._telemetry.dcgm = None
             return View(Vision.BLIND, f"{health.problem.rstrip('.')}.")
-        self._warden.take_poll(partial(self._examine, health), regular)
+        self._warden.take_poll(self.name, partial(self._examine, health), regular)
         self._telemetry.dcgm, self._was_held = health, False
         return View(Vision.WATCHING)
 
@@ -71,12 +71,14 @@ class DcgmSource:
 
     def _examine(self, health: Health, state: State) -> Examined:
         baseline, sweep = state.baseline, Sweep()
-        xids = {xid_key(i.pci, i.xid): _finding(i, health) for i in health.incidents if i.xid}
+        # An engine can go on naming a card that has been replaced.
+        uuids = {**health.gpus, **state.gpus}
+        xids = {xid_key(i.pci, i.xid): _finding(i, uuids) for i in health.incidents if i.xid}
         for incident in health.incidents:
             is_tuned = incident.code in self._tuned_codes
             is_normal = incident.code == _POWER_CAPPING and not is_tuned
             if not (incident.xid or is_normal or _is_contained(incident, state, xids)):
-                sweep.fail(_finding(incident, health))
+                sweep.fail(_finding(incident, uuids))
         causes = (cause for fault in state.ledger.faults for cause in fault.causes)
         self._codes_seen |= {cause.code for cause in causes if cause.kind is Kind.DCGM}
         self._codes_seen |= {finding.code for finding in sweep.failing.values()}
@@ -88,16 +90,16 @@ class DcgmSource:
         return Examined(
             sweep,
             baseline.with_dcgm_xids(xids.keys(), health.gpus.keys()),
-            uuids=health.gpus,
+            uuids=uuids,
             driver_is_back=self._was_held,
             unlogged_xids=[finding for key, finding in xids.items() if key not in handled],
         )
 
 
-def _finding(incident: Incident, health: Health) -> Finding:
+def _finding(incident: Incident, uuids: Mapping[str, str]) -> Finding:
     kind, code = (Kind.XID, incident.xid) if incident.xid else (Kind.DCGM, incident.code)
     pci = None if incident.code == _FABRIC_STATE else incident.pci
-    return Finding(kind, incident.message, code, pci=pci, uuid=health.gpus.get(pci or ""))
+    return Finding(kind, incident.message, code, pci=pci, uuid=uuids.get(pci or ""))
 
 
 def _is_contained(incident: Incident, state: State, xids: Collection[str]) -> bool:

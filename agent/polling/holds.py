@@ -21,10 +21,17 @@ def hold_reason(labels: Mapping[str, str]) -> str | None:
         _CLIENTS: labels.get(_CLIENTS, "true") != "true",
         _MIG: labels.get(_MIG) == "pending",
     }
-    return next((f"{label}={labels[label]}" for label, holds in holding.items() if holds), None)
+    return next(
+        (
+            f"the Node has the label {label}={labels[label]}"
+            for label, holds in holding.items()
+            if holds
+        ),
+        None,
+    )
 
 
 def held_view(reason: str, seconds: float) -> View:
     if seconds < LONG_HOLD:
-        return View(Vision.HELD, f"The probes are paused while the Node has the label {reason}.")
-    return View(Vision.BLIND, f"Paused for over {duration(LONG_HOLD)} by the label {reason}.")
+        return View(Vision.HELD, f"The probes are paused while {reason}.")
+    return View(Vision.BLIND, f"Paused for over {duration(LONG_HOLD)} now, while {reason}.")

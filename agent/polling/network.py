@@ -43,7 +43,9 @@ class NetworkSource:
             return View(Vision.OFF, "The host has no InfiniBand or RoCE port.")
         if not (self._host_root / "sys/class/infiniband").exists():
             return View(Vision.BLIND, "The host's /sys/class/infiniband is gone. Load its driver.")
-        self._warden.take_poll(partial(self._examine, ports, self._recent_drops(ports)), regular)
+        self._warden.take_poll(
+            self.name, partial(self._examine, ports, self._recent_drops(ports)), regular
+        )
         return View(Vision.WATCHING)
 
     def release(self) -> None:

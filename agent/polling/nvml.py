@@ -72,7 +72,7 @@ class NvmlSource:
         attempt, now = self._ask(), time.monotonic()
         seconds = now - self._before_at if regular else 0.0
         bus = self._bus.gpus()
-        self._warden.take_poll(partial(self._examine, attempt, bus, seconds), regular)
+        self._warden.take_poll(self.name, partial(self._examine, attempt, bus, seconds), regular)
         gpus = attempt.reading.gpus if attempt.reading else []
         is_awaited = self._driver_was_away or not self._warden.state.baseline.inventory.driver
         self._driver_was_away = attempt.driver_absent or (is_awaited and not gpus)
@@ -155,6 +155,7 @@ class NvmlSource:
             sweep,
             replace(state.baseline, inventory=inventory),
             uuids={gpu.pci: gpu.uuid for gpu in gpus if gpu.pci and gpu.uuid},
+            absentee=next((gpu.pci or "" for gpu in gpus if not gpu.answered), None),
             driver_is_back=bool(reading and reading.gpus) and is_back,
         )
 

@@ -43,6 +43,7 @@ class Poller:
         self._metrics = metrics
         self._hold = hold
         self._held_since = math.inf
+        self._polling = threading.Lock()
         self._wake = warden.subscribe_to_trouble() if hold else threading.Event()
         self._early_polls = Allowance(burst=3, interval=source.interval)
         warden.sees(source.name, View(Vision.STARTING))
@@ -71,7 +72,18 @@ class Poller:
         self._early_polls.take(time.monotonic())
         return True
 
+    def let_go(self) -> None:
+        """From another thread, once `hold` gives a reason: waits for the poll under way."""
+        self._poll(regular=False)
+
+    def wake(self) -> None:
+        self._wake.set()
+
     def _poll(self, regular: bool) -> None:
+        with self._polling:
+            self._poll_or_hold(regular)
+
+    def _poll_or_hold(self, regular: bool) -> None:
         name, began = self._source.name, time.monotonic()
         if self._hold and (reason := self._hold()):
             self._source.release()

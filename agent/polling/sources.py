@@ -1,6 +1,7 @@
 """Builds the pollers that the config calls for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,8 @@ class Sources:
         else:
             warden.sees(NetworkSource.name, View(Vision.OFF, "network.enabled is false."))
         self.pollers = {s.name: Poller(s, warden, metrics, self._hold) for s in of_gpus}
+        self._of_gpus = list(self.pollers.values())
+        self._is_resetting = False
         self.pollers |= {s.name: Poller(s, warden, metrics) for s in self._others}
 
     def stop(self) -> None:
@@ -53,7 +56,22 @@ class Sources:
         for source in self._others:
             source.release()
 
+    @contextmanager
+    def paused_for_reset(self) -> Iterator[None]:
+        """Ending the probes is the one sure way to let go of the GPUs."""
+        self._is_resetting = True
+        try:
+            for poller in self._of_gpus:
+                poller.let_go()
+            yield
+        finally:
+            self._is_resetting = False
+            for poller in self._of_gpus:
+                poller.wake()
+
     def _hold(self) -> str | None:
+        if self._is_resetting:
+            return "a GPU is being reset"
         return hold_reason((self._node() or {}).get("metadata", {}).get("labels") or {})
 
     def _offered(self) -> tuple[int, int]:

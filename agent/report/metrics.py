@@ -13,6 +13,7 @@ from prometheus_client import (
 )
 
 from agent.policy.terms import Reason, Ruling
+from agent.report.healing_metrics import HealingMetrics
 from agent.sight import KERNEL_LOG, View, Vision, blindness
 from agent.state.model import State
 from detectors.finding import Kind, Sighting
@@ -79,6 +80,7 @@ class Metrics:
         self._recovered = self._counter(
             "kernel_records_recovered", "Records missing from the ring and found in the journal."
         )
+        self.healing = HealingMetrics(self.registry)
         self.api_requests = self._counter(
             "api_requests", "Requests to the API server.", "operation"
         )
@@ -136,12 +138,13 @@ class Metrics:
         )
 
     def show_state(self, state: State) -> None:
+        self.healing.show(state)
         self._isolated.set(state.isolation is not None)
         for reason in set(Reason) - {Reason.HEALTHY}:
             self._anomaly.labels(reason).set(reason is state.reason)
         standing: set[tuple[str, ...]] = {
             (f.pci or "node", f.cause.kind, str(f.cause.key[1] or ""), f.repair)
-            for f in state.ledger.faults
+            for f in state.faults
         }
         self._show_only(self._faults, standing)
 

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from agent.policy.faults import Fault, strongest_repair
 from agent.report.telemetry import Telemetry, watch_results
 from agent.sight import KERNEL_LOG, View, Vision
+from agent.state.healing import Healing
 from agent.state.model import State
 from agent.times import rfc3339
 from detectors.kernel.live import Source
@@ -27,6 +28,11 @@ def fault_json(fault: Fault) -> dict[str, object]:
         "message": fault.describe(),
         "related": fault.related,
     }
+
+
+def _healing_json(healing: Healing) -> dict[str, object]:
+    message = f"{healing.setback} {healing.detail}".strip()
+    return {"step": healing.step, "since": rfc3339(healing.since), "message": message}
 
 
 def sources_json(views: Mapping[str, View], owners: Owners) -> dict[str, object]:
@@ -69,7 +75,7 @@ def failing_json(subjects: set[Subject]) -> list[dict[str, object]]:
 def status_json(
     state: State, mode: str, source: Source | None, cluster_problem: str | None
 ) -> dict[str, object]:
-    standing, isolation = state.ledger.faults, state.isolation
+    standing, isolation = state.faults, state.isolation
     return {
         "version": version("gpuwarden"),
         "node": state.node,
@@ -82,6 +88,9 @@ def status_json(
         "evict_at": rfc3339(isolation.evict_at) if isolation else None,
         "maintenance": state.maintenance,
         "faults": [{**fault_json(f), "since": rfc3339(f.since)} for f in standing],
+        "withheld": [fault_json(f) for f in state.ledger.faults if state.is_withheld],
+        "healing": _healing_json(state.healing) if state.healing else None,
+        "attempts": [rfc3339(at) for at in state.attempts],
         "history": [{**fault_json(f), "since": rfc3339(f.since)} for f in state.ledger.history],
         "kernel_log": {
             "source": source.name if source else None,

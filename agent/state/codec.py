@@ -28,7 +28,7 @@ def encode_summary(state: State) -> str:
     ledger = Ledger(state.ledger.faults, state.ledger.history)
     # A healthy node's inventory can be learnt again. A broken one's would be learnt as broken.
     baseline = state.baseline if state.isolation else state.baseline.unlearnt()
-    return encode(replace(state, ledger=ledger, told=frozenset(), baseline=baseline))
+    return encode(replace(state, ledger=ledger, told=frozenset(), story=(), baseline=baseline))
 
 
 def decode(text: str | bytes) -> State:
@@ -51,5 +51,11 @@ def _check(state: State) -> None:
     if state.isolation:
         rfc3339(state.isolation.since)
         rfc3339(state.isolation.evict_at)
+    for moment in (
+        state.healing and state.healing.since,
+        state.capped_at,
+        *(c.at for c in state.story),
+    ):
+        rfc3339(moment or 0)
     if state.ending:
         rfc3339(state.ending.at)

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from agent.policy import faults
+from agent.policy.faults import Faults, describe, leading, without
 from agent.policy.ledger import Ledger
 from agent.policy.terms import Reason
 from agent.state.baseline import Baseline
+from agent.state.healing import Chapter, Healing
 from detectors.finding import Position
 
 
@@ -21,6 +22,7 @@ class Isolation:
 class Ending:
     at: float
     why: str
+    validated: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,7 @@ class MarkNames:
 
     key: str = ""
     condition: str = ""
+    startup_taint: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,18 +59,53 @@ class State:
     told: frozenset[str] = frozenset()
     marks: MarkNames = MarkNames()
     baseline: Baseline = field(default_factory=Baseline)
+    healing: Healing | None = None
+    story: tuple[Chapter, ...] = ()
+    # When each recent repair was begun. They outlast the healing that they were part of.
+    attempts: tuple[float, ...] = ()
+    # The UUIDs of GPUs whose persistence mode is ours to turn back on.
+    persistence_off: frozenset[str] = frozenset()
+    # The last boot in which the node has passed a diagnostic.
+    checked_boot: str = ""
+    # Since when the fleet has had no room for this node's soft evidence.
+    capped_at: float | None = None
+
+    @property
+    def is_withheld(self) -> bool:
+        """Soft evidence alone isolates only once the fleet's budget has admitted it."""
+        found = self.ledger.faults
+        if self.isolation or not found:
+            return False
+        return not any(cause.hard for fault in found for cause in fault.causes)
+
+    @property
+    def faults(self) -> Faults:
+        """Those that count against the node."""
+        return () if self.is_withheld else self.ledger.faults
+
+    @property
+    def untreated(self) -> Faults:
+        return without(self.faults, lambda _, cause: cause.treated)
+
+    @property
+    def is_broken(self) -> bool:
+        return self.reason in (Reason.GPU_CARD_BROKEN, Reason.NODE_BROKEN)
 
     @property
     def reason(self) -> Reason:
-        if self.ledger.faults:
-            return faults.leading(self.ledger.faults).cause.reason
+        if self.faults:
+            return leading(self.faults).cause.reason
+        if self.healing and self.healing.must_validate:
+            return self.healing.reason
         if self.unexplained:
             return Reason.NODE_BROKEN
         return Reason.HEALTHY if self.maintenance is None else Reason.MAINTENANCE
 
     def describe(self) -> str:
-        if self.ledger.faults:
-            return faults.describe(self.ledger.faults)
+        if self.faults:
+            return describe(self.faults)
+        if self.healing and self.healing.must_validate and self.healing.about:
+            return f"{self.healing.about}. That has stopped. Next step: validate the node."
         if self.unexplained:
             return "The node was found isolated and the record of why is lost. Next step: check it."
         if self.maintenance is not None:

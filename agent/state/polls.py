@@ -9,6 +9,7 @@ from agent.policy.faults import Cause, Fault
 from agent.policy.ledger import Ledger, record
 from agent.policy.rules import Policy
 from agent.policy.terms import Tier
+from agent.state import repairs
 from agent.state.baseline import Baseline
 from agent.state.model import State
 from detectors.finding import Finding, Position, Sighting
@@ -24,6 +25,8 @@ class Examined:
     uuids: Mapping[str, str] = field(default_factory=dict)
     # After it was absent, changed, or left to someone else.
     driver_is_back: bool = False
+    # An expected GPU that did not answer, whatever the tier of the check that says so.
+    absentee: str | None = None
     # Xids that DCGM has heard of and the kernel log has not.
     unlogged_xids: Sequence[Finding] = ()
 
@@ -37,7 +40,17 @@ def learnt(state: State, examined: Examined, uptime: float) -> State:
     baseline = examined.baseline
     if examined.driver_is_back:
         baseline = replace(baseline, driver_since=uptime)
-    return replace(state, baseline=baseline, gpus={**state.gpus, **examined.uuids})
+    state = replace(state, baseline=baseline, gpus={**state.gpus, **examined.uuids})
+    return repairs.with_swaps_noticed(state)
+
+
+def uncleanness(examined: Examined, policy: Policy) -> str | None:
+    """What would keep the node from validating, before any debounce."""
+    for subject, finding in examined.sweep.failing.items():
+        if policy.check(subject).tier is Tier.ISOLATE:
+            device = faults.device_name(finding.kind, finding.pci, None)
+            return f"{device}: {finding.kind} check {subject[1]} fails."
+    return None if examined.absentee is None else f"GPU {examined.absentee} does not answer."
 
 
 def judged(state: State, policy: Policy, judgement: Judgement, uptime: float, now: float) -> State:
@@ -51,7 +64,8 @@ def judged(state: State, policy: Policy, judgement: Judgement, uptime: float, no
             ledger = _with_history_confirmed(ledger, finding.pci)
         sighting = Sighting(finding, uptime, now, position=Position(state.position.boot_id))
         ledger, _ = record(ledger, policy, sighting)
-    return replace(state, ledger=ledger)
+    judged = replace(state, ledger=ledger)
+    return repairs.with_resets_noticed(state, judged) if judgement.cured else judged
 
 
 def _with_history_confirmed(ledger: Ledger, pci: str | None) -> Ledger:

@@ -1,14 +1,17 @@
 """How the state changes. Pure: the time and the Node's annotations are passed in."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from agent.policy import faults
 from agent.policy.faults import MAX_FAULTS, Cause, Fault
 from agent.policy.ledger import Ledger, record
-from agent.policy.rules import Policy
+from agent.policy.rules import Policy, withdraws_advice
 from agent.policy.terms import Reason, Ruling
+from agent.state import repairs
+from agent.state.healing import Healing, Step
 from agent.state.model import Ending, Isolation, MarkNames, State
-from detectors.finding import Position, Sighting
+from detectors.finding import Kind, Position, Sighting
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +22,15 @@ class Steering:
     clear: bool
     tainted: bool
     summary: State | None
+    repaired: bool = False
+
+    @property
+    def revision_in_force(self) -> int | None:
+        """That of the summary, unless an operator has said something since."""
+        summary = self.summary
+        if not summary or self.clear or self.repaired or self.maintenance != summary.maintenance:
+            return None
+        return summary.revision
 
 
 def started(state: State, boot_id: str, policy: Policy, marks: MarkNames) -> State:
@@ -26,10 +38,12 @@ def started(state: State, boot_id: str, policy: Policy, marks: MarkNames) -> Sta
     if state.position.boot_id != boot_id:
         # A followed file outlives the boot, so its offset does too.
         position = Position(boot_id, offset=state.position.offset, checksum=state.position.checksum)
-        ledger, baseline = Ledger(state.ledger.faults), state.baseline.rebooted()
+        ledger, baseline = Ledger(state.faults), state.baseline.rebooted()
         state = replace(state, position=position, gpus={}, ledger=ledger, baseline=baseline)
+        state = replace(state, persistence_off=frozenset())
     standing = faults.without(state.ledger.faults, lambda _, cause: policy.disowns(cause))
-    return replace(state, ledger=replace(state.ledger, faults=standing), marks=marks)
+    state = replace(state, ledger=replace(state.ledger, faults=standing), marks=marks)
+    return repairs.rebooted(state)
 
 
 def saw(state: State, policy: Policy, sighting: Sighting) -> tuple[State, Sighting, Ruling]:
@@ -42,8 +56,10 @@ def saw(state: State, policy: Policy, sighting: Sighting) -> tuple[State, Sighti
         gpus = {**gpus, finding.pci: finding.uuid}
     ledger, ruling = record(state.ledger, policy, sighting, state.first_start)
     baseline = state.baseline.with_line(finding)
-    state = replace(state, ledger=ledger, gpus=gpus, position=sighting.position, baseline=baseline)
-    return state, sighting, ruling
+    after = replace(state, ledger=ledger, gpus=gpus, position=sighting.position, baseline=baseline)
+    if withdraws_advice(finding):
+        after = repairs.with_resets_noticed(state, after)
+    return after, sighting, ruling
 
 
 def read_up_to(state: State, position: Position, caught_up: bool) -> State:
@@ -67,7 +83,7 @@ def reconciled(state: State, steering: Steering) -> State:
 
     def is_known_to_summary(_: Fault, cause: Cause) -> bool:
         # If it still holds, the next poll brings it back.
-        if cause.kind.is_polled:
+        if cause.kind.is_polled or cause.kind is Kind.DIAGNOSTIC:
             return True
         if cause.last_seen.boot_id == summary.position.boot_id:
             return summary.position.covers(cause.last_seen)
@@ -95,35 +111,74 @@ def reconciled(state: State, steering: Steering) -> State:
         ledger=replace(state.ledger, faults=standing, history=history if same_boot else ()),
         gpus={**(summary.gpus if same_boot else {}), **state.gpus},
         told=state.told,
+        persistence_off=summary.persistence_off if same_boot else frozenset(),
         baseline=state.baseline if same_origin else inherited,
     )
 
 
-def cleared(state: State, steering: Steering) -> State:
-    """Forgets what the Node showed. What the operator cannot have seen stays."""
+def _is_shown(state: State, steering: Steering) -> Callable[[Fault, Cause], bool]:
+    """An operator's word covers what the Node showed, and not what they cannot have seen."""
     if steering.summary:
         on_node = steering.summary.ledger.faults
     else:
         on_node = state.ledger.faults if steering.tainted else ()
     shown = {(fault.id, cause) for fault in on_node for cause in fault.causes}
-    unseen = faults.without(state.ledger.faults, lambda fault, cause: (fault.id, cause) in shown)
-    return replace(
-        state, ledger=Ledger(unseen), unexplained=False, baseline=state.baseline.unlearnt()
-    )
+    return lambda fault, cause: cause.treated or (fault.id, cause) in shown
+
+
+def cleared(state: State, steering: Steering) -> State:
+    unseen = faults.without(state.ledger.faults, _is_shown(state, steering))
+    return replace(forgotten(state), ledger=Ledger(unseen))
 
 
 def forgotten(state: State) -> State:
-    """`clear` in mode observe, where the Node shows no fault."""
-    return replace(state, ledger=Ledger(), unexplained=False, baseline=state.baseline.unlearnt())
+    """By itself, `clear` in mode observe, where the Node shows no fault."""
+    blank = replace(state, ledger=Ledger(), unexplained=False, healing=None, attempts=())
+    return replace(blank, baseline=state.baseline.unlearnt())
 
 
-def settled(state: State, now: float, notice: float, why: str) -> State:
-    """Ends every transition: starts or ends the isolation."""
-    if state.reason is Reason.HEALTHY:
-        return replace(state, isolation=None, ending=Ending(now, why)) if state.isolation else state
-    if state.isolation:
+def repaired(state: State, steering: Steering) -> State:
+    return repairs.treated(state, _is_shown(state, steering), by_person=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """How an isolation begins."""
+
+    notice: float
+    # None where the agent only observes.
+    first_step: Step | None
+    # Soft evidence need not wait to be admitted.
+    admitted: bool
+
+
+def settled(before: State, state: State, ending: Ending, terms: Terms) -> State:
+    """Ends every transition: starts or ends the isolation, and the healing with it."""
+    now = ending.at
+    if state.reason is Reason.HEALTHY and not (state.is_withheld and terms.admitted):
+        if state.isolation:
+            return replace(state, isolation=None, healing=None, ending=ending)
+        return (
+            replace(state, capped_at=None) if state.capped_at and not state.is_withheld else state
+        )
+    if not state.isolation:
+        isolation = Isolation(now, now + terms.notice)
+        state = replace(state, isolation=isolation, ending=None, capped_at=None, story=())
+    assert state.isolation
+    if state.healing and before.faults and not state.faults:
+        last = faults.leading(before.faults)
+        return replace(
+            state, healing=replace(state.healing, reason=before.reason, about=last.describe())
+        )
+    if state.healing or terms.first_step is None:
         return state
-    return replace(state, isolation=Isolation(now, now + notice), ending=None)
+    state = replace(state, healing=Healing(Step.WAITING, now, state.position.boot_id))
+    if terms.first_step is Step.WAITING or state.unexplained:
+        return state
+    assert state.isolation
+    return repairs.entered(
+        state, terms.first_step, now, repairs.notice_detail(state.isolation.evict_at)
+    )
 
 
 def differs(one: State, other: State) -> bool:
@@ -140,4 +195,5 @@ def _published(state: State) -> object:
         essence(state.ledger.history),
         (state.origin, state.met_node, state.position.boot_id, state.first_start, state.marks),
         (state.maintenance, state.unexplained, state.isolation, state.ending),
+        (state.healing, state.attempts, state.persistence_off, state.checked_boot, state.capped_at),
     )

@@ -84,7 +84,9 @@ class Reader:
         response = self._group.health.Check()
         incidents = map(self._incident, response.incidents[: response.incidentCount])
         is_whole = response.incidentCount < len(response.incidents)
-        return Health(dict(self._gpus.values()), self._switches, tuple(incidents), is_whole)
+        numbers = {pci: number for number, (pci, _) in self._gpus.items()}
+        gpus = dict(self._gpus.values())
+        return Health(gpus, self._switches, tuple(incidents), is_whole, numbers)
 
     def _watch(self, discovery: Any, listed: list[int]) -> None:
         if self._group is not None:

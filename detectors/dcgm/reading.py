@@ -47,4 +47,6 @@ class Health:
     incidents: tuple[Incident, ...] = ()
     # False if the engine had more incidents than its answer has room for.
     is_whole: bool = True
+    # The engine's own number for each of those GPUs.
+    numbers: dict[str, int] = field(default_factory=dict)
     problem: str = ""

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ _NAME = "libnvidia-ml.so.1"
 # The GPU Operator's, GKE's, Talos's, and a host install.
 ROOTS = ("/run/nvidia/driver", "/home/kubernetes/bin/nvidia", "/usr/local/glibc", "/")
 LIBRARY_FOLDERS = (f"usr/lib/{platform.machine()}-linux-gnu", "usr/lib64", "lib64", "usr/lib")
+_PROGRAMS = ("usr/bin", "bin", "usr/local/bin")
 _MOST_LINKS = 8
 
 
@@ -20,6 +22,7 @@ class Library:
     path: Path
     # Changes when the file is replaced.
     fingerprint: str
+    root: Path
 
 
 class DriverFinder:
@@ -27,10 +30,9 @@ class DriverFinder:
         self._module_version = host_root / "sys/module/nvidia/version"
         self.roots = (driver_root,) if driver_root else ROOTS
         given = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+        self._roots = [host_root / name.lstrip("/") for name in self.roots]
         self._places = [
-            (root, root / folder / _NAME)
-            for root in (host_root / name.lstrip("/") for name in self.roots)
-            for folder in LIBRARY_FOLDERS
+            (root, root / folder / _NAME) for root in self._roots for folder in LIBRARY_FOLDERS
         ] + [(Path("/"), Path(folder, _NAME)) for folder in given]
 
     def find(self) -> Library | None:
@@ -40,6 +42,14 @@ class DriverFinder:
         matching = [library for library in found if library.path.name.endswith(suffix)]
         return next(iter(matching or found), None)
 
+    def find_smi(self) -> str | None:
+        """The nvidia-smi that was installed with that library, or else one on the PATH."""
+        library = self.find()
+        roots = [root for root in self._roots if not library or root == library.root]
+        programs = (_followed(r / folder / "nvidia-smi", r) for r in roots for folder in _PROGRAMS)
+        found = (str(program) for program in programs if os.access(program, os.X_OK))
+        return next(found, None) or shutil.which("nvidia-smi")
+
     def _candidates(self) -> Iterator[Library]:
         for root, link in self._places:
             try:
@@ -47,13 +57,13 @@ class DriverFinder:
                 status = path.stat()
             except OSError:
                 continue
-            yield Library(path, f"{path.name} {status.st_ino} {status.st_mtime_ns}")
+            yield Library(path, f"{path.name} {status.st_ino} {status.st_mtime_ns}", root)
 
 
 def _followed(path: Path, root: Path) -> Path:
     """An absolute link, as Debian's alternatives make, means a file under the driver's own root."""
     for _ in range(_MOST_LINKS):
-        if not path.is_symlink():
+        if not os.path.islink(path):  # noqa: PTH114
             break
         target = path.readlink()
         path = root / target.relative_to("/") if target.is_absolute() else path.parent / target

@@ -78,9 +78,10 @@ class Probe:
         try:
             with _sole_claim(self._lock_file) as claim:
                 ours, theirs = socket.socketpair()
+                own = self._module, str(os.getpid()), str(theirs.fileno())
                 with theirs:
                     self._child = subprocess.Popen(
-                        [sys.executable, "-Pm", self._module, str(theirs.fileno()), *arguments],
+                        [sys.executable, "-Pm", *own, *arguments],
                         stdin=subprocess.DEVNULL,
                         stdout=subprocess.DEVNULL,
                         stderr=subprocess.DEVNULL,

@@ -1,6 +1,6 @@
 import pytest
 
-from agent.config.load import load_config, misspelt_variables, reserved_keys_in_use
+from agent.config.load import load_config, misspelt_variables
 from agent.errors import UserError
 
 
@@ -49,8 +49,10 @@ def test_other_ordinary_forms_mean_the_same(load, saved):
     [
         ("mode: isolate\ndrain:\n  notise: 5m", ["line 3", "drain.notise", "mean drain.notice?"]),
         ("\nbanana: 1", ["line 2", "unknown key banana", "kernel_log"]),
-        ("mode: loud", ["line 1", "'loud' for mode", "'observe' or 'isolate'"]),
-        ("mode: heal", ["does not drain or repair"]),
+        ("mode: loud", ["line 1", "'loud' for mode", "'isolate' or 'heal'"]),
+        ("validate: {on_boot: true}", ["line 1", "needs dcgm.address"]),
+        ("fleet:\n  max_repairs: 150%", ["line 2", "percentage"]),
+        ("repair:\n  reboot_command: reboot now", ["line 2", "write a list"]),
         ("drain:\n  notice: 300", ["line 2", "drain.notice", "30s"]),
         ("drain: 5m", ["line 1", "keys under it"]),
         ("xids:\n  79:\n    tier: fatal", ["line 3", "xids.79.tier", "'isolate'"]),
@@ -104,10 +106,3 @@ def test_a_nearly_right_variable_is_noticed():
 def test_a_bad_variable_is_named(load):
     with pytest.raises(UserError, match="GPUWARDEN_DRAIN_NOTICE: bad value 'soon'"):
         load("drain: {notice: 1m}", {"GPUWARDEN_DRAIN_NOTICE": "soon"})
-
-
-def test_reserved_keys_are_accepted_and_listed(load):
-    config = load(
-        "repair: {max_attempts: 1}\nboot_grace: 1m\ndrain: {notice: 1m}\nvalidate: {settle: 5s}"
-    )
-    assert reserved_keys_in_use(config) == ["repair.max_attempts", "validate.settle"]

@@ -57,6 +57,15 @@ def healthy():
     return Run().see().catch_up()
 
 
+def only_keys_of(old, new):
+    """The new JSON without the fields that have been added since."""
+    if isinstance(old, dict):
+        return {key: only_keys_of(value, new[key]) for key, value in old.items()}
+    if isinstance(old, list):
+        return [only_keys_of(*pair) for pair in zip(old, new, strict=True)]
+    return new
+
+
 def test_format_1_opens_whole():
     """The file was written by the first version. It must never be edited to make this pass."""
     state = codec.decode(FORMAT_1.read_text())
@@ -66,7 +75,7 @@ def test_format_1_opens_whole():
         "cabling",
     )
     saved, again = json.loads(FORMAT_1.read_text()), json.loads(codec.encode(state))
-    assert {key: again[key] for key in saved} == saved
+    assert only_keys_of(saved, again) == saved
 
 
 @pytest.mark.parametrize(

@@ -63,10 +63,14 @@ class Bench:
     def poll(self, times=1, regular=True):
         for _ in range(times):
             self.views = {name: source.poll(regular) for name, source in self._sources.items()}
+            self.warden.admit()
         return self
 
     def polls_until(self, isolated, most=20):
         return next((n for n in range(1, most + 1) if self.poll().isolated == isolated), None)
+
+    def polls_until_cured(self, most=20):
+        return next((n for n in range(1, most + 1) if not self.poll().faults), None)
 
     def clear(self):
         self.warden.steer(Steering(None, True, True, self.warden.state))

@@ -19,7 +19,7 @@ def test_a_gpu_that_vanishes_is_missed_by_name_until_it_answers(bench, gpus):
     assert bench.reboot().poll(10).isolated
     gpus.put_on_bus(GPU)
     gpus.mend()
-    assert bench.polls_until(isolated=False) == 3
+    assert bench.polls_until_cured() == 3
 
 
 @pytest.mark.parametrize("bound_to", ["nvidia", None])

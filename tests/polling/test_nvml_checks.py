@@ -63,7 +63,9 @@ def test_a_fault_isolates_at_its_debounce_and_ends_on_good_readings(
     assert (bench.warden.state.reason, bench.blind) == ("GPUCardBroken", {})
     gpus.mend(0, retired_single_bit=0, retired_double_bit=0, **BUSY)
     # A counter that has just been reset gives no rate.
-    assert bench.polls_until(isolated=False) - NVML_CHECKS[check].good_polls in (0, 1)
+    assert bench.polls_until_cured() - NVML_CHECKS[check].good_polls in (0, 1)
+    # Only a reset zeroes that count, and a repaired node has to be validated.
+    assert bench.isolated == (check == "uncorrectable_ecc")
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,7 @@ class Cluster:
         self.start_api_server()
         self.spawn_controller("kube-scheduler")
         self.kubectl("apply", "-k", ROOT / "manifests")
+        self.kubectl("apply", "-f", ROOT / "manifests/rbac-heal.yaml")
         self.create_namespace("default")
         self.agent_kubeconfig = self.write_kubeconfig(here / "agent.kubeconfig", token=self.token())
 

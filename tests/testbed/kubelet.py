@@ -1,6 +1,11 @@
 """The little that a kubelet would do: register a Node, and report its pods' phase."""
 
-from tests.testbed.cluster import MERGE, STRATEGIC
+import threading
+from contextlib import suppress
+
+import urllib3
+
+from tests.testbed.cluster import MERGE, STRATEGIC, Refused
 
 
 def register_node(cluster, name, **labels):
@@ -37,3 +42,39 @@ def cgroup_of(pod):
     """As the systemd driver names it under cgroup version 2."""
     uid = pod["metadata"]["uid"].replace("-", "_")
     return f"0::/kubepods.slice/kubepods-pod{uid}.slice/cri-containerd-{'ab' * 32}.scope\n"
+
+
+class Kubelet:
+    """For all nodes: starts the pods that are bound to one, and ends those that are deleted.
+
+    A pod with the label `stuck` never finishes terminating.
+    """
+
+    def __init__(self, cluster):
+        self._cluster = cluster
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stop.set()
+        self._thread.join()
+
+    def _run(self):
+        while not self._stop.wait(0.1):
+            with suppress(Refused, urllib3.exceptions.HTTPError):
+                bound = self._cluster.get("/api/v1/pods", fieldSelector="spec.nodeName!=")
+                for pod in bound["items"]:
+                    self._tend(pod)
+
+    def _tend(self, pod):
+        metadata = pod["metadata"]
+        if "deletionTimestamp" in metadata:
+            if "stuck" not in metadata.get("labels", {}):
+                self._cluster.delete(pod_path(pod), gracePeriodSeconds="0")
+        elif pod["status"]["phase"] == "Pending":
+            status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+            self._cluster.patch(f"{pod_path(pod)}/status", {"status": status}, STRATEGIC)

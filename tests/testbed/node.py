@@ -14,8 +14,10 @@ from tests.testbed import kubelet
 from tests.testbed.gpus import Gpus
 from tests.testbed.machine import Machine
 from tests.testbed.processes import Process
+from tests.testbed.tools import Tools
 
 KEY = "alibabacloud.com/node-anomaly"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/gpuwarden/leases"
 GPUWARDEN = Path(sys.executable).with_name("gpuwarden")
 
 
@@ -31,6 +33,7 @@ class GpuNode:
         self.cluster, self.name, self.directory = cluster, name, directory
         self.path = f"/api/v1/nodes/{name}"
         self.machine = Machine(directory, fifo)
+        self.tools = Tools(self.machine)
         self.state_file = directory / "state" / "state.json"
         self.agent = self.gpus = None
         self._starts = 0
@@ -73,12 +76,28 @@ class GpuNode:
 
     def launch(self, command, env=None):
         self._starts += 1
+        self._launched = command, env
         self.machine.refresh_uptime()
         log = self.directory / f"agent-{self._starts}.log"
         env = {**({} if self.gpus else {"GPUWARDEN_NVML_ENABLED": "false"}), **(env or {})}
+        env["PATH"] = f"{self.tools.folder}:{os.environ['PATH']}"
         self.agent = Process(command, log, env=environment(**env), cwd=self.directory)
         serving = self.wait(lambda: re.search(r"on port (\d+)", self.agent.output), "it serves")
         self.port = int(serving[1])
+
+    def restart(self):
+        self.agent.kill()
+        self.launch(*self._launched)
+        return self
+
+    def reboot(self, *first_lines):
+        """Of the simulated machine."""
+        self.agent.kill()
+        self.machine.boot()
+        self.log(*first_lines)
+        for leftover in (*self.tools.persistence_off, self.tools.folder / "reboots"):
+            leftover.unlink(missing_ok=True)
+        return self.restart()
 
     def wait(self, check, what="the condition"):
         return self.agent.wait_until(check, what)
@@ -133,6 +152,24 @@ class GpuNode:
 
     def wait_in_service(self):
         self.wait(lambda: self.verdict("NodeAnomaly") == ("False", "NodeHealthy"), "it is healthy")
+
+    def wait_healing(self, text, reason="InProgress"):
+        def is_so():
+            condition = self.condition("FaultHealing")
+            return condition.get("reason") == reason and text in condition["message"]
+
+        self.wait(is_so, f"healing is {reason}: {text}")
+
+    def wait_failed(self, text):
+        self.wait_healing(text, "Failed")
+
+    def wait_healed(self):
+        self.wait_healing("", "Success")
+        assert not self.tainted
+
+    def slots(self):
+        leases = self.cluster.get(LEASES)["items"]
+        return [lease for lease in leases if lease["spec"]["holderIdentity"] == self.name]
 
     def http(self, route):
         return urllib3.request("GET", f"http://127.0.0.1:{self.port}{route}", retries=False)

@@ -13,8 +13,12 @@ PACKAGES = ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd", "pro
 _STAMP = PREFIX / "packages.txt"
 
 
+def _are_installed():
+    return _STAMP.exists() and _STAMP.read_text() == str(PACKAGES)
+
+
 def program(name):
-    if not (_STAMP.exists() and _STAMP.read_text() == str(PACKAGES)):
+    if not _are_installed():
         # In a process of its own: the installer's threads should not outlive the download.
         subprocess.run([sys.executable, "-m", __spec__.name], cwd=ROOT, check=True)
     return str(PREFIX / "bin" / name)
@@ -30,7 +34,7 @@ async def _install():
     _STAMP.write_text(str(PACKAGES))
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and not _are_installed():
     try:
         asyncio.run(_install())
     except KeyboardInterrupt:

@@ -1,0 +1,131 @@
+"""How much of the fleet may be out, and under repair, at once.
+
+There is one Lease for each slot, under a fixed name, so no race can make more repairs than slots.
+"""
+
+import math
+import time
+from collections.abc import Callable
+
+from agent.cluster.api import Api, ApiError
+from agent.cluster.leases import Lease, Leases
+from agent.cluster.marks import PAUSE
+from agent.config.schema import Config
+
+_SLOT = "gpuwarden-repair-"
+# Held from counting the isolated nodes to being one of them.
+_TURN, _TURN_SECONDS = "gpuwarden-admission", 15.0
+# In multiples of repair.interval.
+_SIZE_LIFE, _CROWD_LIFE = 60, 12
+
+
+class Budget:
+    def __init__(self, api: Api, node: str, config: Config, may_hold_slot: bool) -> None:
+        self._api = api
+        self._node = node
+        self._fleet = config.fleet
+        self._isolated = f"{config.node.anomaly_key}=true"
+        self._interval = config.repair.interval
+        self._leases = Leases(api, config.fleet.namespace, node)
+        self._slot: Lease | None = None
+        # After a restart, or a write with no answer, only the API server knows.
+        self._is_unsure = may_hold_slot
+        self._size, self._sized_at = 0, -math.inf
+        self._crowded_at = -math.inf
+
+    def is_paused(self) -> bool:
+        path = f"/api/v1/namespaces/{self._fleet.namespace}"
+        return PAUSE in self._api.call("get_namespace", "GET", path)["metadata"].get(
+            "annotations", {}
+        )
+
+    def renew_slot(self, now: bool = False) -> bool:
+        """Whether this node has one. With `now` it is renewed in any case, which proves it."""
+        slot = self._own_slot()
+        if slot and (now or slot.age > self._fleet.lease / 4):
+            self._write(slot.name, slot)
+        return self._slot is not None
+
+    def take_slot(self) -> str | None:
+        """Returns why not."""
+        slots = {
+            name: lease for name, lease in self._leases.all().items() if name.startswith(_SLOT)
+        }
+        holders = sorted(lease.holder for lease in slots.values() if lease.holder)
+        if self._node in holders:
+            self._is_unsure = True
+            return None
+        limit = self._fleet.repairs_allowed(self._fleet_size())
+        if len(holders) >= limit:
+            return f"All {limit} are taken."
+        if self._is_crowded():
+            limit = 1
+            if holders:
+                return "So many nodes are out that repairs go one at a time."
+        for name in (f"{_SLOT}{number}" for number in range(limit)):
+            seen = slots.get(name)
+            if not (seen and seen.holder) and self._write(name, seen):
+                return None
+        return f"All {limit} are taken."
+
+    def release_slot(self) -> None:
+        if slot := self._own_slot():
+            self._is_unsure = True
+            self._leases.give_up(slot)
+            self._slot, self._is_unsure = None, False
+
+    def admit(self, isolate: Callable[[], None]) -> bool | None:
+        """For soft evidence. None if another node is being admitted."""
+        if self._is_crowded():
+            return False
+        try:
+            seen = self._leases.all().get(_TURN)
+            is_free = not seen or seen.holder in (None, self._node)
+            if not (turn := is_free and self._leases.take(_TURN, seen, _TURN_SECONDS)):
+                return None
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            # Without Leases the cap still holds, except for nodes that fail in the same instant.
+            isolate()
+            return True
+        try:
+            if admitted := not self._is_crowded():
+                isolate()
+            return admitted
+        finally:
+            self._leases.give_up(turn)
+
+    def _own_slot(self) -> Lease | None:
+        if self._is_unsure:
+            slots = (lease for name, lease in self._leases.all().items() if name.startswith(_SLOT))
+            self._slot = next((lease for lease in slots if lease.holder == self._node), None)
+            self._is_unsure = False
+        return self._slot
+
+    def _write(self, name: str, seen: Lease | None) -> bool:
+        self._is_unsure = True
+        self._slot = self._leases.take(name, seen, self._fleet.lease)
+        self._is_unsure = self._slot is None and seen is not None
+        return self._slot is not None
+
+    def _fleet_size(self) -> int:
+        if time.monotonic() - self._sized_at > _SIZE_LIFE * self._interval:
+            self._size, self._sized_at = self._count(self._fleet.selector), time.monotonic()
+        return self._size
+
+    def _is_crowded(self) -> bool:
+        """Only a yes is remembered: a stale no would let too many through."""
+        if time.monotonic() - self._crowded_at < _CROWD_LIFE * self._interval:
+            return True
+        if self._count(self._isolated) < self._fleet.isolations_allowed(self._fleet_size()):
+            return False
+        self._crowded_at = time.monotonic()
+        return True
+
+    def _count(self, selector: str) -> int:
+        # As a table, a Node is a line and not 10 KiB.
+        query = {"labelSelector": selector, "includeObject": "None"}
+        table = "application/json;as=Table;g=meta.k8s.io;v=v1"
+        listing = self._api.call("count_nodes", "GET", "/api/v1/nodes", query=query, accept=table)
+        return len(listing.get("rows") or ())

@@ -1,0 +1,66 @@
+"""The GPU Operator's pods that hold GPUs open, and the Node labels that pause them."""
+
+from agent.cluster.api import JSON_PATCH, Api, Json
+from agent.cluster.blame import name_of
+
+_LABELS = frozenset(
+    f"nvidia.com/gpu.deploy.{client}"
+    for client in (
+        *("device-plugin", "dcgm", "dcgm-exporter", "gpu-feature-discovery", "mig-manager"),
+        *("nvsm", "client"),
+    )
+)
+# Only "true" is ever replaced with this. So the Node itself says what to restore, after any crash.
+PAUSED = "paused-for-gpuwarden-reset"
+
+
+def among(pods: list[Json]) -> list[Json]:
+    return [pod for pod in pods if _selected_by(pod)]
+
+
+def _selected_by(pod: Json) -> set[str]:
+    owners = pod["metadata"].get("ownerReferences", ())
+    if not any(owner["kind"] == "DaemonSet" for owner in owners):
+        return set()
+    return {
+        k for k, v in pod["spec"].get("nodeSelector", {}).items() if k in _LABELS and v == "true"
+    }
+
+
+def intolerant(pods: list[Json], key: str) -> str | None:
+    """A client that would not come back to a tainted node must not be paused."""
+
+    def tolerates(toleration: Json) -> bool:
+        any_value = toleration.get("operator") == "Exists"
+        fits = toleration.get("key") in (key, None) and (
+            any_value or toleration.get("value") == "true"
+        )
+        return fits and toleration.get("effect") in ("NoSchedule", None)
+
+    for pod in among(pods):
+        if not any(map(tolerates, pod["spec"].get("tolerations", ()))):
+            return f"The pod {name_of(pod)} does not tolerate the taint, which rules out a reset."
+    return None
+
+
+def pause(api: Api, node: Json, running: list[Json]) -> Json:
+    return _relabel(api, node, set().union(*map(_selected_by, running)), "true", PAUSED)
+
+
+def resume(api: Api, node: Json) -> Json:
+    return _relabel(api, node, set(_LABELS), PAUSED, "true")
+
+
+def _relabel(api: Api, node: Json, keys: set[str], old: str, new: str) -> Json:
+    labels, operations = node["metadata"].get("labels", {}), []
+    for key in sorted(key for key in keys if labels.get(key) == old):
+        path = f"/metadata/labels/{key.replace('/', '~1')}"
+        # The test keeps this from overwriting what a driver upgrade has just written.
+        operations += [
+            {"op": "test", "path": path, "value": old},
+            {"op": "replace", "path": path, "value": new},
+        ]
+    if not operations:
+        return node
+    path = f"/api/v1/nodes/{node['metadata']['name']}"
+    return api.call("patch_clients", "PATCH", path, operations, JSON_PATCH)

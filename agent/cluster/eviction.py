@@ -1,0 +1,61 @@
+"""Removing one pod, through the Eviction API unless forced."""
+
+import logging
+import time
+
+from agent.cluster.api import Api, ApiError, Json
+from agent.cluster.blame import name_of
+from agent.report.healing_metrics import HealingMetrics
+from detectors.text import printable
+
+log = logging.getLogger(__name__)
+
+WAIT = "gpuwarden/wait-for-completion"
+_GONE = (404, 409)
+# In multiples of repair.interval.
+_NAMESPACE_LIFE = 6
+
+
+class Evictor:
+    def __init__(self, api: Api, interval: float, metrics: HealingMetrics) -> None:
+        self._api = api
+        self._life = _NAMESPACE_LIFE * interval
+        self._metrics = metrics
+        self._namespaces: dict[str, bool] = {}
+        self._read_at = 0.0
+
+    def asks_to_wait(self, pod: Json) -> bool:
+        """The pod's own word beats its namespace's."""
+        if own := pod["metadata"].get("annotations", {}).get(WAIT):
+            return bool(own == "true")
+        if time.monotonic() - self._read_at > self._life:
+            self._namespaces, self._read_at = {}, time.monotonic()
+        if (name := pod["metadata"]["namespace"]) not in self._namespaces:
+            namespace = self._api.call("get_namespace", "GET", f"/api/v1/namespaces/{name}")
+            self._namespaces[name] = (
+                namespace["metadata"].get("annotations", {}).get(WAIT) == "true"
+            )
+        return self._namespaces[name]
+
+    def evict(self, pod: Json, cause: str) -> str | None:
+        """Returns the refusal. Even when forced, the pod gets its grace period."""
+        names = {key: pod["metadata"][key] for key in ("name", "namespace")}
+        path = "/api/v1/namespaces/{namespace}/pods/{name}".format(**names)
+        # The uid spares a namesake on another node, as a StatefulSet would make.
+        options = {"preconditions": {"uid": pod["metadata"]["uid"]}}
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": names}
+        try:
+            if cause == "force":
+                self._api.call("delete_pod", "DELETE", path, options)
+            else:
+                request = body | {"deleteOptions": options}
+                self._api.call("evict_pod", "POST", f"{path}/eviction", request)
+        except ApiError as error:
+            if error.status in _GONE:
+                return None
+            if error.status == 0:
+                raise
+            return printable(error.cause or str(error), 200).rstrip(".")
+        self._metrics.evictions.labels(cause).inc()
+        log.info("Evicted the pod %s.", name_of(pod), extra={"fields": {"POD": name_of(pod)}})
+        return None

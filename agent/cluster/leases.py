@@ -1,0 +1,78 @@
+"""Leases as locks that expire. The API server lets only one of several rivals have each."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from agent.cluster.api import Api, ApiError, Json
+from agent.times import from_rfc3339
+
+_LABEL = "app.kubernetes.io/managed-by", "gpuwarden"
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    body: Json
+
+    @property
+    def name(self) -> str:
+        return str(self.body["metadata"]["name"])
+
+    @property
+    def age(self) -> float:
+        renewed = self.body.get("spec", {}).get("renewTime")
+        return time.time() - from_rfc3339(renewed) if renewed else float("inf")
+
+    @property
+    def holder(self) -> str | None:
+        """None once it has expired."""
+        spec = self.body.get("spec", {})
+        return (
+            spec.get("holderIdentity") if self.age < spec.get("leaseDurationSeconds", 0) else None
+        )
+
+
+class Leases:
+    def __init__(self, api: Api, namespace: str, holder: str) -> None:
+        self._api = api
+        self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._holder = holder
+
+    def all(self) -> dict[str, Lease]:
+        query = {"labelSelector": "=".join(_LABEL)}
+        items = self._api.call("list_leases", "GET", self._path, query=query)["items"]
+        return {lease.name: lease for lease in map(Lease, items)}
+
+    def take(self, name: str, seen: Lease | None, seconds: float) -> Lease | None:
+        """Also renews. None if the Lease is no longer as it was seen."""
+        metadata: Json = {"name": name, "labels": dict([_LABEL])}
+        spec = {
+            "holderIdentity": self._holder,
+            "leaseDurationSeconds": max(1, round(seconds)),
+            "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        }
+        body = {"metadata": metadata | (_identity(seen) if seen else {}), "spec": spec}
+        request = ("PUT", f"{self._path}/{name}") if seen else ("POST", self._path)
+        with _unless_outrun(missing_too=seen is not None):
+            return Lease(self._api.call("write_lease", *request, body))
+        return None
+
+    def give_up(self, lease: Lease) -> None:
+        with _unless_outrun(missing_too=True):
+            path, options = f"{self._path}/{lease.name}", {"preconditions": _identity(lease)}
+            self._api.call("delete_lease", "DELETE", path, options)
+
+
+def _identity(lease: Lease) -> Json:
+    return {key: lease.body["metadata"][key] for key in ("uid", "resourceVersion")}
+
+
+@contextmanager
+def _unless_outrun(missing_too: bool) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status != 409 and not (missing_too and error.status == 404):
+            raise

@@ -1,0 +1,84 @@
+"""Tells a pod when it is to be evicted. The announcer and the drain share it, so they agree."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from agent.cluster import pods
+from agent.cluster.api import Api, ApiError, Json
+from agent.cluster.blame import name_of
+from agent.cluster.events import FINAL, EventSender
+from agent.policy.faults import Fault
+from agent.state import announcements
+from agent.state.model import State
+from agent.times import rfc3339
+from detectors.owners.registry import Owners
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """By the GPU, not by the pid on the line, which for a fatal error is often a bystander."""
+
+    # By the pod's name, the worst fault of a GPU that it is known to hold.
+    faults: Mapping[str, Fault]
+    # The pods that may hold one. None if that cannot be told.
+    suspects: set[str] | None
+
+    def may_hold_faulty_gpu(self, pod: str) -> bool:
+        return self.suspects is None or pod in self.suspects
+
+    def is_doomed(self, pod: str) -> bool:
+        return pod in self.faults and self.faults[pod].is_unusable
+
+
+class PodNotices:
+    def __init__(self, owners: Owners, annotates: bool) -> None:
+        self._owners = owners
+        self._annotates = annotates
+        self._lock = threading.Lock()
+        self._told: dict[str, str] = {}
+        self._holding = Holding({}, None)
+        self._since: float | None = None
+
+    def holding(self, state: State) -> Holding:
+        """Asks the kubelet."""
+        owners = self._owners
+        on_gpus = sorted((f for f in state.faults if f.pci), key=lambda fault: fault.is_unusable)
+        if on_gpus:
+            owners.refresh()
+        found = [(fault, holder) for fault in on_gpus for holder in owners.holders(fault.pci or "")]
+        is_known = not owners.problem and all(fault.pci in owners.cards for fault in state.faults)
+        self._holding = Holding(
+            {str(holder): fault for fault, holder in found if holder.certain},
+            {str(holder) for _, holder in found} if is_known else None,
+        )
+        return self._holding
+
+    def tell(self, api: Api, state: State, pod: Json, holding: Holding | None = None) -> None:
+        """Once, unless what there is to say has changed."""
+        if not state.isolation:
+            return
+        fault = (holding or self._holding).faults.get(name_of(pod))
+        evict_at = state.isolation.evict_at
+        if fault and fault.is_unusable:
+            evict_at = min(evict_at, max(fault.since, state.isolation.since))
+        news = announcements.for_pods(state, evict_at)
+        if fault:
+            key, message = (
+                f"{news.key} {fault.id}",
+                f"{news.message} This pod holds GPU {fault.pci}.",
+            )
+            news = replace(news, key=key, message=message)
+        with self._lock:
+            if self._since != state.isolation.since:
+                self._since, self._told = state.isolation.since, {}
+            if self._told.get(uid := pod["metadata"]["uid"]) == news.key:
+                return
+        try:
+            EventSender(api, state.node).send("Pod", pod, news)
+            if self._annotates:
+                pods.set_evict_at(api, pod, rfc3339(evict_at))
+        except ApiError as error:
+            if error.status not in FINAL and "being terminated" not in str(error):
+                raise
+        self._told[uid] = news.key

@@ -1,0 +1,167 @@
+"""From the notice, through the drain, to the repair that the fault calls for. Pure."""
+
+from dataclasses import dataclass, replace
+
+from agent.config.schema import Config
+from agent.healing import drain
+from agent.healing.facts import Action, ClusterFacts, Facts, Plan, Pod, at_step, changed
+from agent.policy.faults import strongest_repair
+from agent.policy.terms import NEXT_STEP, Repair
+from agent.state.healing import REPAIRS, Step
+from agent.state.model import State
+from agent.state.repairs import entered, notice_detail
+from agent.times import duration
+
+_STEPS = {Repair.RESET: Step.RESET, Repair.REBOOT: Step.REBOOT}
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    # None if the agent has nothing left to try.
+    repair: Repair | None
+    why: str = ""
+    offender: bool = False
+
+
+def plan(state: State, facts: Facts, config: Config) -> Plan:
+    assert state.healing
+    cluster, now = facts.cluster, facts.now
+    if cluster is None:
+        return Plan(state)
+    if state.healing.step in REPAIRS:
+        return _repair(state, facts, cluster, config)
+    if cluster.unreadable:
+        is_failed = state.healing.step is Step.FAILED
+        return Plan(state if is_failed else changed(state, detail=cluster.unreadable))
+    choice = _choice(state, cluster, config, now)
+    leaving = drain.must_leave(cluster.pods, choice.repair, config, now)
+    if leaving:
+        return _drain(state, cluster, leaving, config, now)
+    if state.maintenance is not None:
+        return Plan(at_step(state, Step.DRAINED, now, "The node is empty, for maintenance."))
+    if choice.repair is None:
+        return Plan(changed(failed(state, now, choice.why), offender=choice.offender))
+    return _queue(state, cluster, now) or Plan(_attempted(state, choice, config, now))
+
+
+def failed(state: State, now: float, why: str, advice: str | None = None) -> State:
+    faults = state.untreated or state.faults
+    needed = strongest_repair(faults) if faults else Repair.MANUAL
+    rung = state.healing.rung if state.healing else None
+    is_spent = rung and needed is not Repair.NONE and rung.rank >= needed.rank
+    if is_spent:
+        needed = Repair.REBOOT if rung is Repair.RESET else Repair.MANUAL
+    detail = f"{why} Next step: {advice or NEXT_STEP[needed]}.".strip()
+    return entered(changed(state, validation_due=False), Step.FAILED, now, detail)
+
+
+def _choice(state: State, cluster: ClusterFacts, config: Config, now: float) -> Choice:
+    healing, faults = state.healing, state.untreated
+    assert healing
+    if state.maintenance is not None:
+        return Choice(None)
+    needed, settings = strongest_repair(faults), config.repair
+    if needed in (Repair.NONE, Repair.MANUAL):
+        return Choice(None, "No reset or reboot cures this fault.")
+    if healing.rung is Repair.REBOOT:
+        return Choice(None, "A reboot did not cure the fault.")
+    recent = [at for at in state.attempts if now - at < settings.window]
+    if max(len(recent), healing.attempts) >= settings.max_attempts:
+        if len(recent) <= healing.attempts:
+            return Choice(None, f"repair.max_attempts allows {settings.max_attempts}.")
+        often = f"{len(recent)} repairs within {duration(settings.window)}"
+        return Choice(None, f"The node is held as a repeat offender, after {often}.", True)
+    if needed is Repair.REBOOT or healing.rung:
+        return Choice(Repair.REBOOT)
+    if not all(fault.pci and gpu_uuid(state, fault.pci) for fault in faults):
+        return Choice(Repair.REBOOT, "A reset needs the GPU's UUID, which is unknown.")
+    obstacle = cluster.obstacle_to_reset or drain.stuck_pod(cluster.pods, config, now)
+    return Choice(Repair.REBOOT, obstacle) if obstacle else Choice(Repair.RESET)
+
+
+def gpu_uuid(state: State, pci: str | None) -> str | None:
+    known = state.baseline.inventory.gpus.get(pci or "")
+    return state.gpus.get(pci or "") or (known.uuid if known else None)
+
+
+def _drain(
+    state: State, cluster: ClusterFacts, leaving: list[Pod], config: Config, now: float
+) -> Plan:
+    healing, isolation, settings = state.healing, state.isolation, config.drain
+    assert healing
+    assert isolation
+    may_evict = settings.evict and cluster.tainted and not cluster.hold
+    # They are dead already, so they need neither the notice nor a slot.
+    doomed = drain.evictable([pod for pod in leaving if pod.is_doomed]) if may_evict else ()
+    if healing.step is Step.FAILED:
+        return Plan(state, evict=doomed)
+    if now < isolation.evict_at:
+        return Plan(
+            at_step(state, Step.NOTICE, now, notice_detail(isolation.evict_at)), None, doomed
+        )
+    if settings.evict and (waiting := _queue(state, cluster, now)):
+        return replace(waiting, evict=doomed)
+    blockers = drain.blockers(leaving, settings.evict)
+    overdue = now - healing.since - settings.timeout if healing.step is Step.DRAIN else -1.0
+    force = settings.force and settings.evict and 0 <= overdue < drain.FORCE_SECONDS
+    if overdue >= 0 and not force:
+        why = f"The drain did not finish within {duration(settings.timeout)}. {blockers}"
+        advice = "remove them, and healing goes on by itself"
+        return Plan(changed(failed(state, now, why, advice), resumes=True))
+    evict = drain.evictable(leaving, force) if may_evict else ()
+    return Plan(at_step(state, Step.DRAIN, now, blockers), None, evict, force)
+
+
+def _queue(state: State, cluster: ClusterFacts, now: float) -> Plan | None:
+    """None if a disruptive step may start."""
+    if cluster.hold:
+        return Plan(at_step(state, Step.QUEUED, now, cluster.hold), Action.RELEASE_SLOT)
+    if not cluster.has_slot:
+        detail = f"Waiting for a slot in the fleet's budget. {cluster.slot_problem}".strip()
+        return Plan(at_step(state, Step.QUEUED, now, detail), Action.TAKE_SLOT)
+    return None
+
+
+def _attempted(state: State, choice: Choice, config: Config, now: float) -> State:
+    """Only counts the attempt. It is made once that has been saved."""
+    assert state.healing
+    assert choice.repair
+    recent = (*(at for at in state.attempts if now - at < config.repair.window), now)
+    attempts = state.healing.attempts + 1
+    state = changed(state, rung=choice.repair, attempts=attempts, must_validate=True)
+    state = changed(state, setback="") if choice.repair is Repair.RESET else state
+    gpus = ", ".join(str(fault.pci) for fault in state.untreated)
+    doing = f"Resetting GPU {gpus}" if choice.repair is Repair.RESET else "Rebooting the node"
+    detail = f"{choice.why} {doing}: attempt {len(recent)} of {config.repair.max_attempts}."
+    return entered(replace(state, attempts=recent), _STEPS[choice.repair], now, detail.strip())
+
+
+def _repair(state: State, facts: Facts, cluster: ClusterFacts, config: Config) -> Plan:
+    healing, now = state.healing, facts.now
+    assert healing
+    is_reset = healing.step is Step.RESET
+    is_late = not healing.held and now - healing.since > config.repair.timeout
+    needs_more = state.untreated and strongest_repair(state.untreated) is not Repair.RESET
+    if is_reset and (is_late or needs_more or not facts.reset_is_ours):
+        state = changed(state, setback=healing.setback or "The reset was interrupted.")
+        return Plan(entered(state, Step.QUEUED, now, "Looking for another repair."))
+    if is_late:
+        why = f"The node did not reboot within {duration(config.repair.timeout)}."
+        return Plan(failed(state, now, why, "reboot it"))
+    in_maintenance = "Held for the maintenance." if state.maintenance is not None else None
+    no_slot = None if cluster.has_slot else "Waiting for a slot in the fleet's budget."
+    if hold := in_maintenance or cluster.unreadable or cluster.hold:
+        return Plan(changed(state, detail=hold, held=True))
+    if no_slot:
+        return Plan(changed(state, detail=no_slot, held=True), Action.TAKE_SLOT)
+    if healing.held:
+        return Plan(entered(state, healing.step, now, f"Going on with the {healing.step}."))
+    if leaving := drain.must_leave(cluster.pods, healing.rung, config, now):
+        assert state.isolation
+        may_evict = config.drain.evict and now >= state.isolation.evict_at and cluster.tainted
+        blockers = drain.blockers(leaving, config.drain.evict)
+        evict = drain.evictable(leaving) if may_evict else ()
+        return Plan(changed(state, detail=blockers), evict=evict)
+    if not (cluster.tainted and cluster.revision == state.revision):
+        return Plan(state)
+    return Plan(state, Action.RESET if is_reset else Action.REBOOT)

@@ -1,0 +1,57 @@
+"""What the healer needs of the world. Whatever talks to the cluster may raise ApiError."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from agent.healing.facts import ClusterFacts, Pod
+from agent.state.model import State
+from detectors.verdict import Verdict
+
+
+class Cluster(Protocol):
+    def facts(self, state: State, fresh: bool) -> ClusterFacts:
+        """With `fresh`, from no cache."""
+
+    def record(self) -> None:
+        """Saves the state, and gives the Node a moment to show it."""
+
+    def evict(self, state: State, pod: Pod, force: bool) -> None: ...
+
+    def take_slot(self) -> bool: ...
+
+    def keep_slot(self) -> None: ...
+
+    def release_slot(self) -> None: ...
+
+    def admit(self, isolate: Callable[[], None]) -> bool | None:
+        """Calls `isolate` if the fleet can spare another node. None if it must be asked again."""
+
+    def pause_clients(self) -> str | None:
+        """Returns what went wrong."""
+
+    def resume_clients(self) -> None: ...
+
+
+class Machine(Protocol):
+    """Each action returns what went wrong, if anything."""
+
+    def probes_paused(self) -> AbstractContextManager[None]: ...
+
+    def persistent(self, uuids: Sequence[str]) -> list[str]:
+        """Those of the GPUs that are in persistence mode."""
+
+    def set_persistence(self, uuid: str, on: bool) -> str | None: ...
+
+    def reset(self, uuids: Sequence[str]) -> str | None: ...
+
+    def reboot(self) -> str | None: ...
+
+
+class Examiner(Protocol):
+    def start(self, key: object, state: State, at_boot: bool) -> None:
+        """Unless the examination of that key has been started already."""
+
+    def verdict(self, key: object) -> Verdict | None: ...
+
+    def cancel(self) -> None: ...

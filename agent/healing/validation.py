@@ -1,0 +1,91 @@
+"""From a repair to the return: the driver answers, the node reads clean, the diagnostics pass."""
+
+from dataclasses import replace
+
+from agent.config.schema import Config
+from agent.healing.facts import Action, Facts, Plan, at_step, changed
+from agent.healing.ladder import failed
+from agent.policy import faults
+from agent.policy.faults import Cause
+from agent.policy.ledger import Ledger
+from agent.policy.terms import Reason, Repair
+from agent.state.healing import VALIDATION, Step
+from agent.state.model import State
+from agent.state.repairs import entered
+from agent.times import duration
+from detectors.finding import Kind, Position
+from detectors.verdict import Outcome, Verdict
+
+MOST_TRIES = 3
+_LOOK_INTO_IT = "mend that"
+
+
+def plan(state: State, facts: Facts, config: Config) -> Plan:
+    healing, now, settings = state.healing, facts.now, config.validation
+    assert healing
+    if healing.validation_due or healing.step not in VALIDATION:
+        state = changed(state, validation_due=False, tries=0, setback="")
+        return Plan(entered(state, Step.DRIVER, now, "Validating: waiting for the driver."))
+    waited = now - healing.since
+    if healing.step is Step.DRIVER:
+        if facts.driver_answers:
+            return Plan(entered(state, Step.SETTLE, now, _settling(config)))
+        if waited > settings.driver_timeout:
+            why = f"The driver did not answer within {duration(settings.driver_timeout)}."
+            return Plan(failed(state, now, f"{why} {facts.unclean or ''}", _LOOK_INTO_IT))
+        return Plan(state)
+    if healing.step is Step.DIAGNOSE:
+        return _diagnose(state, facts, config)
+    if not facts.unclean and now - max(healing.since, facts.upset_at) >= settings.settle:
+        if config.dcgm.address or settings.checks:
+            return Plan(entered(state, Step.DIAGNOSE, now, "Validating: running the diagnostics."))
+        return _passed(state, config, "")
+    if waited > settings.settle + settings.timeout:
+        why = f"The node did not read clean in time. {facts.unclean or 'It keeps being upset.'}"
+        return Plan(failed(state, now, why, _LOOK_INTO_IT))
+    return Plan(
+        at_step(state, Step.SETTLE, now, f"{_settling(config)} {facts.unclean or ''}".strip())
+    )
+
+
+def _settling(config: Config) -> str:
+    return f"Validating: it must read clean for {duration(config.validation.settle)}."
+
+
+def _diagnose(state: State, facts: Facts, config: Config) -> Plan:
+    assert state.healing
+    verdict, tries = facts.verdict, state.healing.tries + 1
+    if verdict is None:
+        return Plan(state, Action.EXAMINE)
+    if verdict.outcome is Outcome.FAIL:
+        return Plan(with_failure(state, verdict, facts.now))
+    if verdict.outcome is Outcome.PASS and not facts.unclean:
+        return _passed(state, config, verdict.text)
+    # That says nothing of the hardware, so it does not climb the ladder.
+    problem = f"{verdict.text}." if verdict.outcome is Outcome.COULD_NOT_RUN else facts.unclean
+    state = changed(state, tries=tries)
+    if tries >= MOST_TRIES:
+        why = f"The diagnostics gave no verdict in {tries} tries. {problem}"
+        return Plan(failed(state, facts.now, why, _LOOK_INTO_IT))
+    state = changed(state, setback=f"Try {tries} of {MOST_TRIES} gave no verdict. {problem}")
+    return Plan(entered(state, Step.SETTLE, facts.now, _settling(config)))
+
+
+def with_failure(state: State, verdict: Verdict, now: float) -> State:
+    """A failed diagnostic is a cause like any other, so the ladder needs no case for it."""
+    standing = state.ledger.faults
+    for pci in verdict.gpus or (None,):
+        how = (Repair.RESET, Reason.GPU_CARD_BROKEN) if pci else (Repair.REBOOT, Reason.NODE_BROKEN)
+        seen = Position(state.position.boot_id)
+        what = "Failed diagnostic", verdict.text
+        cause = Cause(Kind.DIAGNOSTIC, None, None, *what, *how, hard=False, last_seen=seen)
+        standing = faults.with_cause(standing, pci, state.gpus.get(pci or ""), cause, now)
+    return replace(state, ledger=replace(state.ledger, faults=standing))
+
+
+def _passed(state: State, config: Config, diagnostics: str) -> Plan:
+    clean = "NVML read clean" if config.nvml.enabled else "the kernel log was quiet"
+    passed = f"it is validated: {clean} for {duration(config.validation.settle)}"
+    state = changed(state, must_validate=False)
+    state = replace(state, ledger=Ledger(), unexplained=False, checked_boot=state.position.boot_id)
+    return Plan(state, passed=f"{passed}; {diagnostics}" if diagnostics else passed)

@@ -1,0 +1,1 @@
+"""Acting on the machine: resetting a GPU, rebooting, and running the diagnostics."""

@@ -1,0 +1,59 @@
+"""The metrics of healing, worked out from each change of state."""
+
+import time
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from agent.state.healing import REPAIRS, Step
+from agent.state.model import State
+
+_RECOVERY_BUCKETS = (60, 180, 300, 600, 1200, 1800, 3600, 7200, 6 * 3600, 86400, 7 * 86400)
+
+
+class HealingMetrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+            return Gauge(f"gpuwarden_{name}", meaning, labels, registry=registry)
+
+        def counter(name: str, meaning: str, label: str) -> Counter:
+            return Counter(f"gpuwarden_{name}_total", meaning, [label], registry=registry)
+
+        self._step = gauge("healing_step", "1 for the step that healing is at.", "step")
+        self._step_since = gauge("healing_step_start_time_seconds", "When it began, or 0.")
+        self._isolated_since = gauge("isolation_start_time_seconds", "When that began, or 0.")
+        self._withheld = gauge(
+            "isolation_withheld", "1 while soft evidence only reports, as too many nodes are out."
+        )
+        self._attempts = gauge("repair_attempts", "Those that counted at the last attempt.")
+        self._seconds = counter("healing_step_seconds", "Time in steps that have ended.", "step")
+        self._repairs = counter("repairs", "Resets and reboots begun.", "repair")
+        self._results = counter("healings", "Ends of healing: success, finished, failed.", "result")
+        self.evictions = counter("evictions", "Pods evicted: drain, force or restart.", "cause")
+        self._recovery = Histogram(
+            "gpuwarden_recovery_seconds",
+            "From isolation to a validated return, reboots included.",
+            buckets=_RECOVERY_BUCKETS,
+            registry=registry,
+        )
+
+    def show(self, state: State) -> None:
+        healing = state.healing
+        for step in Step:
+            self._step.labels(step).set(bool(healing and healing.step is step))
+        self._step_since.set(healing.since if healing else 0)
+        self._isolated_since.set(state.isolation.since if state.isolation else 0)
+        self._withheld.set(state.capped_at is not None)
+        self._attempts.set(len(state.attempts))
+
+    def count(self, before: State, after: State) -> None:
+        old, new, now = before.healing, after.healing, time.time()
+        if old and not (new and (new.step, new.since) == (old.step, old.since)):
+            self._seconds.labels(old.step).inc(max(0.0, now - old.since))
+            if new and new.step is Step.FAILED:
+                self._results.labels("failed").inc()
+            if new and new.step in REPAIRS and new.attempts > old.attempts:
+                self._repairs.labels(new.step).inc()
+        if before.isolation and not after.isolation and (ending := after.ending):
+            self._results.labels("success" if ending.validated else "finished").inc()
+            if ending.validated:
+                self._recovery.observe(max(0.0, ending.at - before.isolation.since))

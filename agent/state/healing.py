@@ -1,0 +1,63 @@
+"""How far the healing of an isolated node has come."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from agent.policy.terms import Reason, Repair
+
+
+class Step(StrEnum):
+    # For an operator: the agent does not repair in this mode, or does not know what is wrong.
+    WAITING = "waiting"
+    NOTICE = "notice"
+    QUEUED = "queued"
+    DRAIN = "drain"
+    # For maintenance, which goes no further.
+    DRAINED = "drained"
+    RESET = "reset"
+    REBOOT = "reboot"
+    DRIVER = "driver"
+    SETTLE = "settle"
+    DIAGNOSE = "diagnose"
+    FAILED = "failed"
+
+
+REPAIRS = (Step.RESET, Step.REBOOT)
+VALIDATION = (Step.DRIVER, Step.SETTLE, Step.DIAGNOSE)
+
+
+@dataclass(frozen=True, slots=True)
+class Healing:
+    step: Step
+    since: float
+    boot_id: str
+    # What the step is doing or waiting for, as a sentence.
+    detail: str = ""
+    # Why the last try fell short.
+    setback: str = ""
+    # The highest repair that has been tried on this fault, and how many were ours.
+    rung: Repair | None = None
+    attempts: int = 0
+    # Something was done to the node, so its faults going away no longer returns it.
+    must_validate: bool = False
+    validation_due: bool = False
+    # Diagnostics that could not run.
+    tries: int = 0
+    # A repair that is held up has no deadline until it may go on.
+    held: bool = False
+    # It failed for want of an empty node, and goes on when it has one.
+    resumes: bool = False
+    # It failed as a repeat offender, which a reboot alone does not undo.
+    offender: bool = False
+    # What the node is isolated for, once its last fault has been withdrawn.
+    reason: Reason = Reason.NODE_BROKEN
+    about: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Chapter:
+    """The start of a step. A quick one would otherwise be over before its Event is sent."""
+
+    at: float
+    step: Step
+    text: str

@@ -1,0 +1,92 @@
+"""What a repair, ours or someone else's, does to the state. Pure.
+
+It does not remove a fault. It marks the causes as treated, and one that is seen again is not.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from agent.policy.faults import Cause, Fault
+from agent.policy.terms import Repair
+from agent.state.healing import Chapter, Step
+from agent.state.model import State
+from agent.times import rfc3339
+from detectors.finding import Kind
+
+_MAX_CHAPTERS = 12
+# Only a reset makes this pass.
+_ERROR_COUNT = Kind.NVML, "uncorrectable_ecc"
+
+
+def entered(state: State, step: Step, now: float, detail: str) -> State:
+    assert state.healing
+    healing = replace(state.healing, step=step, since=now, detail=detail, held=False, resumes=False)
+    story = (*state.story, Chapter(now, step, f"{healing.setback} {detail}".strip()))
+    return replace(state, healing=healing, story=story[-_MAX_CHAPTERS:])
+
+
+def notice_detail(evict_at: float) -> str:
+    return f"The pods have notice until {rfc3339(evict_at)}."
+
+
+def treated(state: State, covers: Callable[[Fault, Cause], bool], by_person: bool = False) -> State:
+    """Validation falls due once nothing is left untreated."""
+
+    def marked(fault: Fault) -> Fault:
+        causes = (replace(c, treated=True) if covers(fault, c) else c for c in fault.causes)
+        return replace(fault, causes=tuple(causes))
+
+    healing = state.healing
+    if not healing or (healing.offender and not by_person) or not state.is_broken:
+        return state
+    state = replace(state, ledger=replace(state.ledger, faults=tuple(map(marked, state.faults))))
+    due = healing.validation_due or not state.untreated
+    healing = replace(healing, must_validate=True, validation_due=due, offender=False)
+    return replace(state, healing=healing)
+
+
+def rebooted(state: State) -> State:
+    """Only a new boot id proves a reboot."""
+    boot_id = state.position.boot_id
+    if not state.healing or state.healing.boot_id == boot_id:
+        return state
+    state = treated(state, lambda _, cause: cause.last_seen.boot_id != boot_id)
+    assert state.healing
+    healing = replace(state.healing, boot_id=boot_id)
+    if state.is_broken and not healing.offender:
+        healing = replace(healing, rung=Repair.REBOOT, validation_due=True)
+    return replace(state, healing=healing)
+
+
+def with_resets_noticed(before: State, state: State) -> State:
+    """After causes were withdrawn: some withdrawals show that someone has reset the GPU."""
+    left = {fault.pci: fault for fault in state.ledger.faults}
+    for fault in before.faults:
+        rest = left[fault.pci].causes if fault.pci in left else ()
+        gone = [cause for cause in fault.causes if all(cause.key != c.key for c in rest)]
+        # Advice that was a fault's only cause is simply withdrawn.
+        shows_reset = any(c.key == _ERROR_COUNT or (c.is_advice and rest) for c in gone)
+        is_cure = all(c.repair is Repair.RESET and not c.is_advice for c in rest)
+        if shows_reset and is_cure and not all(cause.treated for cause in fault.causes):
+            state = _with_gpu_treated(_held_for_validation(state), fault.pci)
+    return state
+
+
+def with_swaps_noticed(state: State) -> State:
+    """A new card at the address starts with a clean record."""
+    for fault in state.faults:
+        uuid = state.gpus.get(fault.pci or "")
+        if uuid and fault.uuid and uuid != fault.uuid:
+            renamed = tuple(replace(f, uuid=uuid) if f is fault else f for f in state.faults)
+            state = replace(state, ledger=replace(state.ledger, faults=renamed), attempts=())
+            state = _with_gpu_treated(state, fault.pci, by_person=True)
+    return state
+
+
+def _held_for_validation(state: State) -> State:
+    healing = state.healing and replace(state.healing, must_validate=True)
+    return replace(state, healing=healing)
+
+
+def _with_gpu_treated(state: State, pci: str | None, by_person: bool = False) -> State:
+    return treated(state, lambda fault, _: fault.pci == pci, by_person)

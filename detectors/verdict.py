@@ -1,0 +1,18 @@
+"""What a diagnostic comes to. Only an explicit pass is one."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Outcome(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    COULD_NOT_RUN = "could not run"
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    outcome: Outcome
+    text: str
+    # The PCI addresses of those that failed. A failure with none is the node's.
+    gpus: tuple[str, ...] = ()

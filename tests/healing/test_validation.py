@@ -1,0 +1,151 @@
+import pytest
+
+from tests.testbed import dcgm, driver
+from tests.testbed.gpus import LOST
+from tests.testbed.healing import quick
+from tests.testbed.tools import diag_output
+
+STARTUP = "example.com/gpu-unchecked"
+
+
+def start(node, with_dcgm=True, **config):
+    env = dcgm.Engine(node.directory).environment if with_dcgm else {}
+    node.start(config=quick(**config), env=env).wait_seeing()
+
+
+def isolated(node):
+    node.gpus.set(0, recovery_action=1)
+    start(node, mode="isolate")
+    node.log(driver.xid(48), driver.advice(1))
+    node.settle()
+
+
+@pytest.mark.parametrize("repair", ["reboot", "reset", "card swap", "annotation"])
+def test_in_mode_isolate_someone_elses_repair_is_validated(node, repair):
+    isolated(node)
+    if repair in ("reboot", "annotation"):
+        node.gpus.set(0, recovery_action=None)
+        node.reboot() if repair == "reboot" else node.annotate("gpuwarden/repaired")
+    else:
+        node.gpus.mend(
+            0, **({"uuid": "GPU-new", "recovery_action": None} if "swap" in repair else {})
+        )
+    node.wait_healed()
+    assert "dcgmi diag passed at level 3" in node.condition("FaultHealing")["message"]
+    assert node.tools.diags == [f"diag --host {dcgm.ADDRESS} -r 3 -j -i 0,1,2,3,4,5,6,7 -t 3600"]
+    assert (node.tools.smi_calls, node.tools.reboots, node.slots()) == ([], [], [])
+
+
+def test_a_repair_that_was_not_made_fails(node):
+    isolated(node)
+    node.annotate("gpuwarden/repaired")
+    node.wait_failed("Validation failed")
+    assert (node.tainted, node.tools.diags) == (True, [])
+
+
+def test_a_failed_diagnostic_moves_one_rung_up(node):
+    node.tools.diag_says(diag_output(failing=dcgm.Engine.number(1)), status=205)
+    start(node)
+    node.log(driver.xid(48))
+    node.wait(lambda: node.tools.reboots)
+    node.wait_healing(f"GPU {driver.OTHER_GPU}")
+    node.tools.diag_says(diag_output())
+    node.reboot().wait_healed()
+
+
+@pytest.mark.parametrize("trouble", ["persistence off", "hang", "no dcgmi"])
+def test_a_diagnostic_that_cannot_run_is_retried_and_fails_without_climbing(node, trouble):
+    if trouble == "hang":
+        (node.tools.folder / "hang-diag").touch()
+    elif trouble == "no dcgmi":
+        (node.tools.folder / "dcgmi").write_text("#!/bin/sh\necho not found >&2; exit 127\n")
+    else:
+        node.tools.diag_says(diag_output(failing=0, category=8, severity=5), status=226)
+    start(node, validate__diag_timeout="1s")
+    node.log(driver.xid(48))
+    node.wait_failed("no verdict in 3 tries")
+    assert (len(node.tools.resets), node.tools.reboots, node.tainted) == (1, [], True)
+    assert (node.tools.folder / "stopped").exists() == (trouble == "hang")
+
+
+def test_a_fault_during_the_diagnostic_stops_it(node):
+    (node.tools.folder / "hang-diag").touch()
+    start(node)
+    node.log(driver.xid(48))
+    node.wait(lambda: node.tools.diags)
+    node.log(driver.xid(62))
+    assert node.wait(lambda: node.tools.reboots and (node.tools.folder / "stopped").exists())
+
+
+def test_gpus_under_mig_or_in_use_are_left_out_and_the_message_says_so(node):
+    node.gpus.slice(0, 1)
+    node.gpus.set(1, pid=4242)
+    start(node, validate__diag_level=2)
+    node.log(driver.xid(48))
+    node.wait_healed()
+    assert "-r 2 -j -i 0,1,2,3,4,5 " in node.tools.diags[0]
+    assert "1 under MIG, 1 in use" in node.condition("FaultHealing")["message"]
+
+
+@pytest.mark.parametrize(("status", "ending"), [(0, "nccl passed"), (1, "slow"), (2, "no verdict")])
+def test_site_checks_run_last(node, status, ending):
+    checks = [{"name": "nccl", "command": ["sh", "-c", f"echo slow; exit {status}"]}]
+    start(node, with_dcgm=False, validate__checks=checks, repair__max_attempts=1)
+    node.log(driver.xid(48))
+    node.wait_failed(ending) if status else node.wait_healed()
+    assert ending in node.condition("FaultHealing")["message"]
+
+
+def test_every_expected_gpu_must_answer_even_if_its_check_only_records(node):
+    start(node, with_dcgm=False, nvml__record_only=True, validate__timeout="1s")
+    node.gpus.set(1, error=LOST)
+    node.log(driver.xid(48))
+    node.wait_failed(f"GPU {driver.OTHER_GPU} does not answer")
+    assert node.tools.reboots == []
+
+
+def test_the_deadlines_run_from_when_the_driver_answers(node):
+    start(node, with_dcgm=False, validate__timeout="1s")
+    node.log(driver.xid(79))
+    node.wait(lambda: node.tools.reboots)
+    node.gpus.uninstall()
+    node.reboot().wait_polls(30)
+    assert node.status()["healing"]["step"] == "driver"
+    node.gpus.install(version="590.1")
+    node.wait_healed()
+
+
+def test_without_nvml_a_quiet_log_passes(new_node):
+    node = new_node().start(config=quick())
+    node.log(driver.identity(), driver.xid(48))
+    node.wait_healed()
+    assert "kernel log was quiet" in node.condition("FaultHealing")["message"]
+
+
+def register_unchecked(node):
+    taints = [{"key": STARTUP, "effect": "NoSchedule"}, {"key": "other", "effect": "NoSchedule"}]
+    node.cluster.patch(node.path, {"spec": {"taints": taints}})
+    return lambda: [taint["key"] for taint in node.taints]
+
+
+def test_the_startup_taint_is_lifted_only_by_a_pass_and_each_boot_is_checked_once(node):
+    taints = register_unchecked(node)
+    node.tools.diag_says("Cannot connect", status=235)
+    start(node, mode="isolate", validate__startup_taint=STARTUP, validate__on_boot=True)
+    node.wait(lambda: len(node.tools.diags) == 2)
+    assert taints() == [STARTUP, "other"]
+    node.tools.diag_says(diag_output())
+    node.wait(lambda: taints() == ["other"])
+    runs = len(node.tools.diags)
+    assert "-r 1 " in node.tools.diags[-1]
+    node.restart().wait_polls(10)
+    assert len(node.tools.diags) == runs
+    node.reboot().wait(lambda: len(node.tools.diags) == runs + 1)
+
+
+def test_a_node_that_fails_the_check_after_boot_is_isolated(node):
+    taints = register_unchecked(node)
+    node.tools.diag_says(diag_output(failing=3), status=205)
+    start(node, mode="isolate", validate__startup_taint=STARTUP)
+    node.wait_isolated()
+    assert STARTUP in taints()

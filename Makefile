@@ -10,7 +10,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-hea
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## \(.*\)/\1\t\2/p' Makefile
 
-demo: .venv/.testbed ## Isolate a simulated GPU node on a real, local control plane
+demo: .venv/.testbed ## Heal a simulated GPU node on a real, local control plane
 	@exec $(BIN)/python -m tests.testbed.demo
 
 test: lint ## Set up all that the tests need, then lint and test

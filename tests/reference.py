@@ -76,7 +76,11 @@ def plugin_keys():
 
 
 def _effect(check):
-    return f"**isolate**, {check.repair}" if check.tier == "isolate" else check.tier
+    return (
+        f"**isolate**, {check.repair}{', hard' * check.hard}"
+        if check.tier == "isolate"
+        else check.tier
+    )
 
 
 def _checks(table):

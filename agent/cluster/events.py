@@ -24,8 +24,9 @@ class EventSender:
     ) -> None:
         """Creates the Event. With `update` it first tries to bring an existing one up to date."""
         metadata = subject["metadata"]
-        digest = hashlib.sha256(f"{metadata['uid']} {news.key}".encode()).hexdigest()[:16]
-        name = f"{metadata['name'][:230].rstrip('.-')}.{digest}"
+        digest = hashlib.sha256(f"{metadata['uid']} {news.key}".encode()).hexdigest()[:12]
+        # kubectl lists Events by name, so this puts them in order.
+        name = f"{metadata['name'][:220].rstrip('.-')}.{int(news.at * 1000):011x}{digest}"
         # `kubectl describe` looks for the uid, and for a Node's Events in the default namespace.
         events = f"/api/v1/namespaces/{metadata.get('namespace', 'default')}/events"
         reference = {key: metadata[key] for key in ("name", "namespace", "uid") if key in metadata}

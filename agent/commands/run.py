@@ -188,5 +188,6 @@ class _Agent:
             **status_json(warden.state, self._config.mode, warden.source, problem),
             "sources": sources_json(warden.views, self._telemetry.owners),
             "gpus": gpus_json(self._telemetry),
+            "boot_check": self._healing.boot_check.problem,
             "failing": failing_json(warden.failing),
         }

@@ -85,7 +85,7 @@ def with_failure(state: State, verdict: Verdict, now: float) -> State:
 
 def _passed(state: State, config: Config, diagnostics: str) -> Plan:
     clean = "NVML read clean" if config.nvml.enabled else "the kernel log was quiet"
-    passed = f"it is validated: {clean} for {duration(config.validation.settle)}"
+    passed = f"it was validated, as {clean} for {duration(config.validation.settle)}"
     state = changed(state, must_validate=False)
     state = replace(state, ledger=Ledger(), unexplained=False, checked_boot=state.position.boot_id)
     return Plan(state, passed=f"{passed}; {diagnostics}" if diagnostics else passed)

@@ -19,12 +19,14 @@ class HealingMetrics:
             return Counter(f"gpuwarden_{name}_total", meaning, [label], registry=registry)
 
         self._step = gauge("healing_step", "1 for the step that healing is at.", "step")
-        self._step_since = gauge("healing_step_start_time_seconds", "When it began, or 0.")
-        self._isolated_since = gauge("isolation_start_time_seconds", "When that began, or 0.")
+        self._step_since = gauge("healing_step_start_time_seconds", "When that step began, or 0.")
+        self._isolated_since = gauge(
+            "isolation_start_time_seconds", "When the node was isolated, or 0."
+        )
         self._withheld = gauge(
             "isolation_withheld", "1 while soft evidence only reports, as too many nodes are out."
         )
-        self._attempts = gauge("repair_attempts", "Those that counted at the last attempt.")
+        self._attempts = gauge("repair_attempts", "Repairs in the window, as of the last one.")
         self._seconds = counter("healing_step_seconds", "Time in steps that have ended.", "step")
         self._repairs = counter("repairs", "Resets and reboots begun.", "repair")
         self._results = counter("healings", "Ends of healing: success, finished, failed.", "result")

@@ -1,4 +1,4 @@
-"""`make demo`: the real agent, API server and scheduler, with two simulated GPU nodes."""
+"""`make demo`: the real agent and control plane, with two simulated GPU nodes."""
 
 import shlex
 import signal
@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.testbed import driver, kubelet
+from tests.testbed import driver, kubelet, workloads
 from tests.testbed.cluster import Cluster
 from tests.testbed.node import GpuNode
 from tests.testbed.processes import wait_until
@@ -25,6 +25,8 @@ CONDITIONS = (
 )
 PODS = "get pods -o custom-columns=NAME:.metadata.name,NODE:.spec.nodeName"
 EVENTS = "get events -o custom-columns=TYPE:.type,REASON:.reason,MESSAGE:.message"
+# Minutes, by default.
+CONFIG = "{mode: heal, drain.notice: 8s, validate.settle: 2s, repair.interval: 500ms}"
 INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -52,29 +54,24 @@ def play(node, *messages):
     node.settle()
 
 
-def place(cluster, name):
-    """Asks for gpu-a by preference, so that only the taint can send the pod elsewhere."""
-    term = {"key": "kubernetes.io/hostname", "operator": "In", "values": ["gpu-a"]}
-    preference = {"weight": 100, "preference": {"matchExpressions": [term]}}
-    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [preference]}}
-    pod = kubelet.create_pod(cluster, name, affinity=affinity)
-    wait_until(lambda: cluster.get(kubelet.pod_path(pod))["spec"].get("nodeName"), "scheduling")
-    cluster.patch(f"{kubelet.pod_path(pod)}/status", {"status": {"phase": "Running"}})
+def deploy(cluster, name):
+    workloads.deploy(cluster, name, "gpu-a", "gpu-b")
+    (pod,) = wait_until(lambda: workloads.running(cluster, name), "the pod to run", timeout=90)
     show(cluster, PODS)
     return pod
 
 
 def story(cluster, node):
-    say("Two healthy GPU nodes, each with its agent. Every pod here would rather run on gpu-a.")
+    say("Two healthy GPU nodes in mode heal. Every pod here would rather run on gpu-a.")
     show(cluster, NODES)
-    training = place(cluster, "training")
+    training = deploy(cluster, "training")
 
     say("A memory row is remapped, and a job touches memory that it has not mapped.")
+    node.machine.start_process(4242, kubelet.cgroup_of(training))
     play(node, driver.identity(), driver.xid(63), driver.xid(31, pid=4242))
     node.wait(lambda: len(node.events()) == 2, "both Events")
     say("Neither breaks the GPU. They are recorded, and the node stays in service.")
     show_events(cluster, "gpu-a")
-    show(cluster, NODES)
 
     say("Now the GPU falls off the bus.")
     play(node, driver.xid(79), driver.fallen(), driver.advice(2))
@@ -83,18 +80,24 @@ def story(cluster, node):
     show(cluster, NODES)
     show(cluster, CONDITIONS)
 
-    node.wait(lambda: cluster.events_of(training), "the pod's Event")
+    node.wait(lambda: len(cluster.events_of(training)) == 2, "the pod's Events")
     say("The pod on it has been warned.")
-    show_events(cluster, "training")
+    show_events(cluster, training["metadata"]["name"])
 
-    say("The scheduler puts the next pod on the healthy node.")
-    place(cluster, "while-broken")
+    node.wait(lambda: node.tools.reboots, "the request to reboot")
+    node.wait(lambda: workloads.running(cluster, "training"), "the pod runs again")
+    say("At that time the agent evicts it, and the Deployment moves to the healthy node.")
+    show(cluster, PODS)
 
-    say("Someone repairs gpu-a and says so. It takes pods again.")
-    show(cluster, "annotate node gpu-a gpuwarden/clear=")
-    node.wait_in_service()
+    say("The node is empty, so the agent asks for a reboot. The simulated machine obliges.")
+    node.reboot().wait_healed()
+    node.wait(lambda: node.events("NodeHealthy"), "the last Event")
+    say("In the new boot it validates the node and gives it back.")
+    show_events(cluster, "gpu-a")
     show(cluster, NODES)
-    place(cluster, "after-repair")
+
+    say("gpu-a takes pods again.")
+    deploy(cluster, "after-repair")
 
 
 def interrupt(*_):
@@ -111,10 +114,12 @@ def main():
         program("etcd")
         with ExitStack() as stack:
             here = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuwarden-demo-")))
-            print("Starting etcd, kube-apiserver and kube-scheduler on loopback", flush=True)
+            print("Starting a Kubernetes control plane on loopback", flush=True)
             cluster = stack.enter_context(Cluster(here))
+            cluster.spawn_controller("kube-controller-manager", workloads.CONTROLLERS)
+            stack.enter_context(kubelet.Kubelet(cluster))
             nodes = [
-                stack.enter_context(GpuNode(cluster, name, here / name)).start()
+                stack.enter_context(GpuNode(cluster, name, here / name)).start(config=CONFIG)
                 for name in ("gpu-a", "gpu-b")
             ]
             story(cluster, nodes[0])

@@ -8,6 +8,8 @@ class Outcome(StrEnum):
     PASS = "pass"
     FAIL = "fail"
     COULD_NOT_RUN = "could not run"
+    # It cannot run just now, for a reason that passes by itself.
+    WAITING = "waiting"
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 from agent.cluster.api import JSON_PATCH, Api, Json
 from agent.cluster.blame import name_of
+from agent.cluster.pods import tolerates
 
 _LABELS = frozenset(
     f"nvidia.com/gpu.deploy.{client}"
@@ -29,16 +30,8 @@ def _selected_by(pod: Json) -> set[str]:
 
 def intolerant(pods: list[Json], key: str) -> str | None:
     """A client that would not come back to a tainted node must not be paused."""
-
-    def tolerates(toleration: Json) -> bool:
-        any_value = toleration.get("operator") == "Exists"
-        fits = toleration.get("key") in (key, None) and (
-            any_value or toleration.get("value") == "true"
-        )
-        return fits and toleration.get("effect") in ("NoSchedule", None)
-
     for pod in among(pods):
-        if not any(map(tolerates, pod["spec"].get("tolerations", ()))):
+        if not tolerates(pod, key):
             return f"The pod {name_of(pod)} does not tolerate the taint, which rules out a reset."
     return None
 

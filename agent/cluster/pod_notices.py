@@ -55,7 +55,7 @@ class PodNotices:
         return self._holding
 
     def tell(self, api: Api, state: State, pod: Json, holding: Holding | None = None) -> None:
-        """Once, unless what there is to say has changed."""
+        """Once, unless what there is to say has changed. The drain gives no `holding`."""
         if not state.isolation:
             return
         fault = (holding or self._holding).faults.get(name_of(pod))
@@ -76,7 +76,7 @@ class PodNotices:
                 return
         try:
             EventSender(api, state.node).send("Pod", pod, news)
-            if self._annotates:
+            if self._annotates and holding:
                 pods.set_evict_at(api, pod, rfc3339(evict_at))
         except ApiError as error:
             if error.status not in FINAL and "being terminated" not in str(error):

@@ -1,6 +1,9 @@
 """The pods on this node that a drain would evict."""
 
+import math
+
 from agent.cluster.api import MERGE_PATCH, Api, Json
+from agent.times import from_rfc3339
 
 EVICT_AT = "gpuwarden/evict-at"
 
@@ -25,6 +28,32 @@ def is_workload(pod: Json) -> bool:
 
 def would_be_evicted(pod: Json) -> bool:
     return is_workload(pod) and "deletionTimestamp" not in pod["metadata"]
+
+
+def tolerates(pod: Json, key: str) -> bool:
+    def fits(toleration: Json) -> bool:
+        any_value = toleration.get("operator") == "Exists"
+        if toleration.get("key") not in (key, None):
+            return False
+        has_effect = toleration.get("effect") in ("NoSchedule", None)
+        return has_effect and (any_value or toleration.get("value") == "true")
+
+    return any(map(fits, pod["spec"].get("tolerations", ())))
+
+
+def comes_back(pod: Json, key: str, drain_start: float) -> bool:
+    """Its controller put it here in spite of the taint, and would do so again."""
+    metadata = pod["metadata"]
+    is_owned = any(owner.get("controller") for owner in metadata.get("ownerReferences", ()))
+    is_new = from_rfc3339(metadata["creationTimestamp"]) >= math.floor(drain_start)
+    return is_owned and is_new and tolerates(pod, key)
+
+
+def asks_for_a_gpu(pod: Json) -> bool:
+    spec = pod["spec"]
+    containers = *spec["containers"], *spec.get("initContainers", ())
+    names = (name for c in containers for name in c.get("resources", {}).get("limits", ()))
+    return bool(spec.get("resourceClaims")) or any("gpu" in n or "nvidia" in n for n in names)
 
 
 def set_evict_at(api: Api, pod: Json, when: str | None) -> None:

@@ -48,6 +48,8 @@ class BootCheck:
         if (verdict := self._examiner.verdict(self._try_at)) is None:
             self._examiner.start(self._try_at, state, at_boot=True)
             return 1
+        if verdict.outcome is Outcome.WAITING:
+            return self._waits_for(f"{verdict.text}.")
         self._try_at = time.monotonic() + self._rest
         if verdict.outcome is Outcome.COULD_NOT_RUN:
             return self._waits_for(f"{verdict.text}.")

@@ -10,7 +10,7 @@ from agent.state.repairs import entered
 
 def decide(state: State, facts: Facts, config: Config) -> Plan:
     healing = state.healing
-    if healing is None or is_at_rest(state):
+    if healing is None or is_at_rest(state, config):
         return Plan(state)
     if healing.must_validate and not state.untreated and state.maintenance is None:
         return validation.plan(state, facts, config)
@@ -22,22 +22,24 @@ def decide(state: State, facts: Facts, config: Config) -> Plan:
         if not heals:
             return Plan(ladder.failed(state, facts.now, ""))
         state = entered(state, Step.QUEUED, facts.now, "Looking for another repair.")
-    elif healing.step is Step.FAILED and healing.validation_due:
-        state = entered(state, Step.WAITING, facts.now, "Validation waits for the maintenance.")
+    elif healing.step is Step.FAILED and not healing.resumes:
+        state = entered(state, Step.WAITING, facts.now, "")
     if heals and (state.untreated or state.maintenance is not None):
         return ladder.plan(state, facts, config)
     is_failed = state.healing and state.healing.step is Step.FAILED
     return Plan(state if is_failed else at_step(state, Step.WAITING, facts.now, ""))
 
 
-def is_at_rest(state: State) -> bool:
+def is_at_rest(state: State, config: Config) -> bool:
     """Failed, until someone does something about it."""
     healing = state.healing
     if healing is None or healing.step is not Step.FAILED:
         return False
-    return not (healing.validation_due or healing.resumes)
+    has_new_work = state.maintenance is not None or (healing.inconclusive and state.untreated)
+    wakes = config.mode is Mode.HEAL and has_new_work
+    return not (healing.validation_due or healing.resumes or wakes)
 
 
 def needs_cluster_facts(state: State, config: Config) -> bool:
-    has_work = state.untreated or state.maintenance is not None
-    return bool(config.mode is Mode.HEAL and state.healing and has_work and not is_at_rest(state))
+    has_work = state.healing and (state.untreated or state.maintenance is not None)
+    return bool(config.mode is Mode.HEAL and has_work and not is_at_rest(state, config))

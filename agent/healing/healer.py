@@ -11,6 +11,8 @@ from agent.healing.decide import decide, needs_cluster_facts
 from agent.healing.facts import Action, Facts, Plan, changed
 from agent.healing.ladder import gpu_uuid
 from agent.healing.ports import Cluster, Examiner, Machine
+from agent.policy.faults import Cause, Fault
+from agent.policy.terms import Repair
 from agent.sight import Vision
 from agent.state import repairs
 from agent.state.healing import REPAIRS, VALIDATION, Step
@@ -81,7 +83,7 @@ class Healer:
             is_current = present.ledger.faults == state.ledger.faults
             facts = replace(self._facts(present), cluster=cluster if is_current else None)
             plans.append(plan := decide(present, facts, self._config))
-            if plan.state.attempts != present.attempts:
+            if plan.state.attempts and plan.state.attempts[-1] not in present.attempts:
                 self._own_reset = plan.state.attempts[-1]
             return plan.state, plan.passed
 
@@ -112,6 +114,7 @@ class Healer:
                 return 0 if self._cluster.take_slot() else self._patience(plan.state.healing.since)
             case Action.RELEASE_SLOT:
                 self._cluster.release_slot()
+                return self._patience(plan.state.healing.since)
             case Action.EXAMINE:
                 self._examiner.start(plan.state.healing.since, plan.state, at_boot=False)
                 self._cluster.keep_slot()
@@ -141,8 +144,12 @@ class Healer:
         return SLOW if admitted is False else 0.2
 
     def _reset(self, state: State) -> None:
-        addresses = [fault.pci for fault in state.untreated]
-        uuids = [uuid for pci in addresses if (uuid := gpu_uuid(state, pci))]
+        uuids = [uuid for fault in state.untreated if (uuid := gpu_uuid(state, fault.pci))]
+        aimed_at = {(fault.pci, cause.key) for fault in state.untreated for cause in fault.causes}
+
+        def is_cured(fault: Fault, cause: Cause) -> bool:
+            return (fault.pci, cause.key) in aimed_at and cause.repair is Repair.RESET
+
         with self._machine.probes_paused():
             try:
                 problem = self._cluster.pause_clients() or self._turn_persistence_off(uuids)
@@ -159,7 +166,10 @@ class Healer:
                     return present
                 if problem:
                     return changed(present, setback=f"The reset failed: {problem}.")
-                return repairs.treated(present, lambda fault, _: fault.pci in addresses)
+                present = repairs.treated(present, is_cured)
+                return changed(
+                    present, setback="A fault came during the reset." if present.untreated else ""
+                )
 
             self._warden.change(outcome)
         self._cluster.resume_clients()

@@ -39,8 +39,11 @@ def plan(state: State, facts: Facts, config: Config) -> Plan:
         return _drain(state, cluster, leaving, config, now)
     if state.maintenance is not None:
         return Plan(at_step(state, Step.DRAINED, now, "The node is empty, for maintenance."))
+    if choice.offender:
+        state = failed(state, now, choice.why, NEXT_STEP[Repair.MANUAL])
+        return Plan(changed(state, offender=True, must_validate=True))
     if choice.repair is None:
-        return Plan(changed(failed(state, now, choice.why), offender=choice.offender))
+        return Plan(failed(state, now, choice.why))
     return _queue(state, cluster, now) or Plan(_attempted(state, choice, config, now))
 
 
@@ -52,7 +55,8 @@ def failed(state: State, now: float, why: str, advice: str | None = None) -> Sta
     if is_spent:
         needed = Repair.REBOOT if rung is Repair.RESET else Repair.MANUAL
     detail = f"{why} Next step: {advice or NEXT_STEP[needed]}.".strip()
-    return entered(changed(state, validation_due=False), Step.FAILED, now, detail)
+    state = entered(state, Step.FAILED, now, detail)
+    return changed(state, validation_due=False, inconclusive=not state.untreated)
 
 
 def _choice(state: State, cluster: ClusterFacts, config: Config, now: float) -> Choice:
@@ -151,7 +155,17 @@ def _repair(state: State, facts: Facts, cluster: ClusterFacts, config: Config) -
     in_maintenance = "Held for the maintenance." if state.maintenance is not None else None
     no_slot = None if cluster.has_slot else "Waiting for a slot in the fleet's budget."
     if hold := in_maintenance or cluster.unreadable or cluster.hold:
-        return Plan(changed(state, detail=hold, held=True))
+        if is_reset and not cluster.unreadable:
+            # It was never made, so it does not count.
+            state = changed(state, rung=None, attempts=healing.attempts - 1)
+            return Plan(
+                entered(replace(state, attempts=state.attempts[:-1]), Step.QUEUED, now, hold)
+            )
+        # Until then, a reboot that was asked for may still come.
+        is_over = now - healing.since > config.repair.timeout and not cluster.unreadable
+        return Plan(
+            changed(state, detail=hold, held=True), Action.RELEASE_SLOT if is_over else None
+        )
     if no_slot:
         return Plan(changed(state, detail=no_slot, held=True), Action.TAKE_SLOT)
     if healing.held:

@@ -18,6 +18,7 @@ from agent.polling.holds import hold_reason
 from agent.state.model import State
 from agent.times import from_rfc3339
 from agent.warden import Warden
+from detectors.text import printable
 
 _KURED = "weave.works/kured-reboot-in-progress"
 _RECORD_SECONDS = 5.0
@@ -56,7 +57,9 @@ class Surroundings:
 
     def _facts(self, state: State, fresh: bool) -> ClusterFacts:
         listed = pods.pods_on(self._api, self._name, fresh)
-        self._listed = {pod["metadata"]["uid"]: pod for pod in listed if pods.is_workload(pod)}
+        self._listed = {
+            pod["metadata"]["uid"]: pod for pod in listed if self._must_leave(state, pod)
+        }
         self._refusals = {uid: why for uid, why in self._refusals.items() if uid in self._listed}
         holding = self._notices.holding(state)
         facts = tuple(
@@ -87,6 +90,14 @@ class Surroundings:
             obstacle_to_reset=self._obstacle_to_reset() or clients.intolerant(listed, self._key),
         )
 
+    def _must_leave(self, state: State, pod: Json) -> bool:
+        """One that keeps coming back and has no GPU is as good as a DaemonSet's."""
+        stays = self._comes_back(state, pod) and not pods.asks_for_a_gpu(pod)
+        return pods.is_workload(pod) and not stays
+
+    def _comes_back(self, state: State, pod: Json) -> bool:
+        return bool(state.isolation and pods.comes_back(pod, self._key, state.isolation.evict_at))
+
     def record(self) -> None:
         self._save()
 
@@ -98,8 +109,17 @@ class Surroundings:
 
     def evict(self, state: State, pod: Pod, force: bool) -> None:
         listed = self._listed[pod.uid]
-        # Also for one that came after the others were told, or whose Event is still on its way.
-        self._notices.tell(self._api, state, listed)
+        if self._comes_back(state, listed) and not force:
+            self._refusals[pod.uid] = "it tolerates the taint, so it would come back"
+            return
+        try:
+            # Also for one that came after the others were told, or whose Event is on its way.
+            self._notices.tell(self._api, state, listed)
+        except ApiError as error:
+            if error.status == 0:
+                raise
+            self._refusals[pod.uid] = printable(f"it cannot be told: {error}", 200)
+            return
         self._refusals[pod.uid] = self.evictor.evict(listed, "force" if force else "drain")
 
     def take_slot(self) -> bool:

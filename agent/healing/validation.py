@@ -8,7 +8,7 @@ from agent.healing.ladder import failed
 from agent.policy import faults
 from agent.policy.faults import Cause
 from agent.policy.ledger import Ledger
-from agent.policy.terms import Reason, Repair
+from agent.policy.terms import NEXT_STEP, Reason, Repair
 from agent.state.healing import VALIDATION, Step
 from agent.state.model import State
 from agent.state.repairs import entered
@@ -17,6 +17,7 @@ from detectors.finding import Kind, Position
 from detectors.verdict import Outcome, Verdict
 
 MOST_TRIES = 3
+_DIAGNOSING = "Validating: running the diagnostics."
 _LOOK_INTO_IT = "mend that"
 
 
@@ -24,7 +25,11 @@ def plan(state: State, facts: Facts, config: Config) -> Plan:
     healing, now, settings = state.healing, facts.now, config.validation
     assert healing
     if healing.validation_due or healing.step not in VALIDATION:
-        state = changed(state, validation_due=False, tries=0, setback="")
+        tries = healing.tries if healing.step in VALIDATION else 0
+        state = changed(state, validation_due=False, tries=tries, setback="")
+        if tries >= MOST_TRIES:
+            why = "The machine keeps restarting during the diagnostics."
+            return Plan(failed(state, now, why, NEXT_STEP[Repair.MANUAL]))
         return Plan(entered(state, Step.DRIVER, now, "Validating: waiting for the driver."))
     waited = now - healing.since
     if healing.step is Step.DRIVER:
@@ -38,7 +43,7 @@ def plan(state: State, facts: Facts, config: Config) -> Plan:
         return _diagnose(state, facts, config)
     if not facts.unclean and now - max(healing.since, facts.upset_at) >= settings.settle:
         if config.dcgm.address or settings.checks:
-            return Plan(entered(state, Step.DIAGNOSE, now, "Validating: running the diagnostics."))
+            return Plan(entered(state, Step.DIAGNOSE, now, _DIAGNOSING))
         return _passed(state, config, "")
     if waited > settings.settle + settings.timeout:
         why = f"The node did not read clean in time. {facts.unclean or 'It keeps being upset.'}"
@@ -56,7 +61,9 @@ def _diagnose(state: State, facts: Facts, config: Config) -> Plan:
     assert state.healing
     verdict, tries = facts.verdict, state.healing.tries + 1
     if verdict is None:
-        return Plan(state, Action.EXAMINE)
+        return Plan(changed(state, detail=_DIAGNOSING), Action.EXAMINE)
+    if verdict.outcome is Outcome.WAITING:
+        return Plan(changed(state, detail=f"Validating: {verdict.text}."), Action.EXAMINE)
     if verdict.outcome is Outcome.FAIL:
         return Plan(with_failure(state, verdict, facts.now))
     if verdict.outcome is Outcome.PASS and not facts.unclean:

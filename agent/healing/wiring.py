@@ -41,7 +41,7 @@ class HealingTask:
         machine = HostMachine(config, host_root, telemetry.owners, sources.paused_for_reset)
         cluster = Surroundings(api, copy, warden, config, notices, save, machine.obstacle_to_reset)
         variables = plugin_variables(host_root, warden.state.node)
-        self.examiner = Diagnostics(config, telemetry, variables, warden.healing_due.set)
+        self.examiner = Diagnostics(config, host_root, telemetry, variables, warden.healing_due.set)
         self.restarts = Restarts(api, copy, warden, config, cluster.evictor, cluster.budget)
         self.boot_check = BootCheck(warden, config, self.examiner, has_startup_taint)
         self._healer = Healer(warden, config, cluster, machine, self.examiner)

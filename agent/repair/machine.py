@@ -79,11 +79,8 @@ class HostMachine:
     def _run_smi(self, *arguments: str, seconds: float = _QUERY_SECONDS) -> str:
         if not (program := self._finder.find_smi()):
             raise ProgramError("there is no nvidia-smi")
-        # The driver's folder cannot go into LD_LIBRARY_PATH: it may hold the host's libc too.
-        library = self._finder.find()
-        variables = {"LD_PRELOAD": str(library.path)} if library else {}
         try:
-            return self._smi.run([program, *arguments], seconds, variables).check().stdout
+            return self._smi.run([*program, *arguments], seconds, {}).check().stdout
         except ProgramError as error:
             raise ProgramError(f"nvidia-smi: {error}") from None
 

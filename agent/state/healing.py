@@ -41,7 +41,7 @@ class Healing:
     # Something was done to the node, so its faults going away no longer returns it.
     must_validate: bool = False
     validation_due: bool = False
-    # Diagnostics that could not run.
+    # Diagnostics that could not run, or that the machine did not survive.
     tries: int = 0
     # A repair that is held up has no deadline until it may go on.
     held: bool = False
@@ -49,6 +49,10 @@ class Healing:
     resumes: bool = False
     # It failed as a repeat offender, which a reboot alone does not undo.
     offender: bool = False
+    # It failed for want of a verdict, so a fault that comes later is still worth a repair.
+    inconclusive: bool = False
+    # Every GPU that has had a fault, which the diagnostics must not leave out.
+    suspects: tuple[str, ...] = ()
     # What the node is isolated for, once its last fault has been withdrawn.
     reason: Reason = Reason.NODE_BROKEN
     about: str = ""

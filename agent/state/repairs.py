@@ -20,7 +20,8 @@ _ERROR_COUNT = Kind.NVML, "uncorrectable_ecc"
 
 def entered(state: State, step: Step, now: float, detail: str) -> State:
     assert state.healing
-    healing = replace(state.healing, step=step, since=now, detail=detail, held=False, resumes=False)
+    healing = replace(state.healing, step=step, since=now, detail=detail)
+    healing = replace(healing, held=False, resumes=False, offender=False, inconclusive=False)
     story = (*state.story, Chapter(now, step, f"{healing.setback} {detail}".strip()))
     return replace(state, healing=healing, story=story[-_MAX_CHAPTERS:])
 
@@ -52,7 +53,8 @@ def rebooted(state: State) -> State:
         return state
     state = treated(state, lambda _, cause: cause.last_seen.boot_id != boot_id)
     assert state.healing
-    healing = replace(state.healing, boot_id=boot_id)
+    tries = state.healing.tries + (state.healing.step is Step.DIAGNOSE)
+    healing = replace(state.healing, boot_id=boot_id, tries=tries)
     if state.is_broken and not healing.offender:
         healing = replace(healing, rung=Repair.REBOOT, validation_due=True)
     return replace(state, healing=healing)

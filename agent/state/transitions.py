@@ -164,21 +164,26 @@ def settled(before: State, state: State, ending: Ending, terms: Terms) -> State:
     if not state.isolation:
         isolation = Isolation(now, now + terms.notice)
         state = replace(state, isolation=isolation, ending=None, capped_at=None, story=())
-    assert state.isolation
-    if state.healing and before.faults and not state.faults:
-        last = faults.leading(before.faults)
-        return replace(
-            state, healing=replace(state.healing, reason=before.reason, about=last.describe())
-        )
-    if state.healing or terms.first_step is None:
+    if not state.healing and terms.first_step:
+        state = _with_healing_begun(state, terms.first_step, now)
+    if not (healing := state.healing):
         return state
+    if new := [
+        fault.pci for fault in state.faults if fault.pci and fault.pci not in healing.suspects
+    ]:
+        healing = replace(healing, suspects=(*healing.suspects, *new)[-MAX_FAULTS:])
+    if before.faults and not state.faults:
+        about = faults.leading(before.faults).describe()
+        healing = replace(healing, reason=before.reason, about=about)
+    return state if healing is state.healing else replace(state, healing=healing)
+
+
+def _with_healing_begun(state: State, step: Step, now: float) -> State:
     state = replace(state, healing=Healing(Step.WAITING, now, state.position.boot_id))
-    if terms.first_step is Step.WAITING or state.unexplained:
+    if step is Step.WAITING or state.unexplained:
         return state
     assert state.isolation
-    return repairs.entered(
-        state, terms.first_step, now, repairs.notice_detail(state.isolation.evict_at)
-    )
+    return repairs.entered(state, step, now, repairs.notice_detail(state.isolation.evict_at))
 
 
 def differs(one: State, other: State) -> bool:

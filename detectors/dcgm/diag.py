@@ -15,6 +15,7 @@ DEADLINES = {1: 300.0, 2: 1200.0, 3: 3600.0, 4: 3 * 3600.0}
 _MAX_OUTPUT = 4 << 20
 _ROOTS = ("DCGM Diagnostic", "DCGM GPU Diagnostic")
 _GPU = 1
+_ALREADY_RUNNING = 217
 _CONFIG_SEVERITY = 5
 # Software of any kind, and DCGM's own errors. An Xid, category 5, is judged from the kernel log.
 _NOT_HARDWARE = {3, 4, 5, 6, 7, 8, 16}
@@ -42,12 +43,11 @@ class _Result:
 
 
 def run(
-    program: Program, address: str, level: int, targets: Mapping[int, str], seconds: float
+    program: Program, dcgmi: list[str], level: int, targets: Mapping[int, str], seconds: float
 ) -> Verdict:
-    host = f"unix://{address}" if address.startswith("/") else address
     ids = ",".join(map(str, sorted(targets)))
-    # The engine has the deadline too, so that no test outlives an agent that is killed.
-    command = ["dcgmi", "diag", "--host", host, "-r", str(level), "-j", "-i", ids]
+    # The engine has the deadline too, so that no test long outlives an agent that is killed.
+    command = [*dcgmi, "-r", str(level), "-j", "-i", ids]
     try:
         done = program.run([*command, "-t", str(max(1, round(seconds)))], seconds, {}, _MAX_OUTPUT)
     except ProgramError as error:
@@ -56,6 +56,8 @@ def run(
 
 
 def read(output: str, status: int, level: int, targets: Mapping[int, str]) -> Verdict:
+    if status == _ALREADY_RUNNING:
+        return Verdict(Outcome.WAITING, "DCGM is still running an earlier diagnostic")
     try:
         document = json.JSONDecoder().raw_decode(output, output.index("{"))[0]
         root = next(document[name] for name in _ROOTS if name in document)

@@ -1,5 +1,6 @@
 """Finds the driver's NVML library. It is looked for at each poll, since it can come and go."""
 
+import itertools
 import os
 import platform
 import shutil
@@ -42,13 +43,20 @@ class DriverFinder:
         matching = [library for library in found if library.path.name.endswith(suffix)]
         return next(iter(matching or found), None)
 
-    def find_smi(self) -> str | None:
-        """The nvidia-smi that was installed with that library, or else one on the PATH."""
+    def find_smi(self) -> list[str] | None:
+        """How to run the nvidia-smi that came with that library, or else one on the PATH."""
         library = self.find()
         roots = [root for root in self._roots if not library or root == library.root]
-        programs = (_followed(r / folder / "nvidia-smi", r) for r in roots for folder in _PROGRAMS)
-        found = (str(program) for program in programs if os.access(program, os.X_OK))
-        return next(found, None) or shutil.which("nvidia-smi")
+        # The driver's folder cannot go into LD_LIBRARY_PATH: it may hold the host's libc too.
+        preload = ["env", f"LD_PRELOAD={library.path}"] if library else []
+        for root, folder in itertools.product(roots, _PROGRAMS):
+            if not os.access(program := _followed(root / folder / "nvidia-smi", root), os.X_OK):
+                continue
+            # Only from inside the driver's own root does it reach the persistence daemon.
+            if root != Path("/") and (root / "proc/driver/nvidia").is_dir():
+                return ["chroot", str(root), f"/{folder}/nvidia-smi"]
+            return [*preload, str(program)]
+        return [*preload, found] if (found := shutil.which("nvidia-smi")) else None
 
     def _candidates(self) -> Iterator[Library]:
         for root, link in self._places:

@@ -216,3 +216,20 @@ def test_a_pod_that_runs_on_after_a_contained_error_is_evicted_and_no_other(node
     node.wait_polls(10)
     assert [name for name, pod in pods.items() if not is_there(node, pod)] == ["first", "second"]
     assert not node.tainted
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_a_pod_that_tolerates_the_taint_is_not_evicted_over_and_over(node, gpus):
+    node.start(config=quick(drain__notice="2s")).wait_seeing()
+    resources = {"limits": {"nvidia.com/gpu": "1"} if gpus else {}}
+    containers = [{"name": "job", "image": "job", "resources": resources}]
+    spec = {"containers": containers, "tolerations": [{"operator": "Exists"}]}
+    workloads.deploy(node.cluster, node.name, node.name, **spec)
+    node.wait(lambda: workloads.running(node.cluster, node.name))
+    # Keeps the drain open until the replacement is there.
+    patient = run(node, "patient", metadata={"annotations": {WAIT: "true"}})
+    node.log(driver.xid(48))
+    node.wait(lambda: node.metric("evictions_total") and workloads.running(node.cluster, node.name))
+    node.cluster.delete(kubelet.pod_path(patient))
+    node.wait_healing("would come back") if gpus else node.wait_healed()
+    assert node.metric("evictions_total") == 1

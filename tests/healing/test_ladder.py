@@ -203,3 +203,20 @@ def test_a_label_that_a_driver_upgrade_has_taken_over_is_left_to_it(node):
     hang.unlink()
     node.wait_healed()
     assert (labels(node)[PLUGIN], labels(node)[EXPORTER]) == ("paused-for-driver-upgrade", "true")
+
+
+def test_a_worse_fault_that_comes_during_the_reset_is_not_taken_for_cured(node):
+    hang = node.tools.smi / "hang-reset"
+    hang.touch()
+    broken(node).wait(lambda: node.tools.resets)
+    node.log(driver.xid(79))
+    node.settle()
+    hang.unlink()
+    node.wait_healing("A fault came during the reset. Rebooting")
+
+
+def test_nvidia_smi_runs_inside_a_driver_root_that_is_a_whole_system(node):
+    (node.machine.root / "proc/driver/nvidia").mkdir(parents=True)
+    broken(node).wait_healed()
+    reset = f"chroot {node.machine.root} /usr/bin/nvidia-smi --gpu-reset -i {driver.UUID}"
+    assert reset in node.tools.reboots

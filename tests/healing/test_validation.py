@@ -149,3 +149,45 @@ def test_a_node_that_fails_the_check_after_boot_is_isolated(node):
     start(node, mode="isolate", validate__startup_taint=STARTUP)
     node.wait_isolated()
     assert STARTUP in taints()
+
+
+def test_the_gpu_that_was_broken_is_waited_for_and_never_left_out(node):
+    start(node, mode="isolate")
+    node.gpus.set(0, error=LOST)
+    node.wait_isolated()
+    node.agent.terminate()
+    node.gpus.mend(0, pid=4242)
+    node.reboot().wait_healing(f"GPU {driver.GPU} is still in use")
+    node.wait(lambda: node.status()["faults"] == [])
+    node.gpus.mend(0)
+    node.wait_healed()
+    assert "-i 0,1,2,3,4,5,6,7 " in node.tools.diags[0]
+
+
+def test_a_diagnostic_that_an_earlier_agent_left_running_is_waited_for(node):
+    node.tools.diag_says("A diag instance is already running", status=217)
+    start(node)
+    node.log(driver.xid(48))
+    node.wait(lambda: len(node.tools.diags) > 4)
+    node.tools.diag_says(diag_output())
+    node.wait_healed()
+
+
+def test_a_diagnostic_that_keeps_crashing_the_machine_is_given_up(node):
+    (node.tools.folder / "hang-diag").touch()
+    start(node)
+    node.log(driver.xid(48))
+    for count in (1, 2, 3):
+        node.wait(lambda count=count: len(node.tools.diags) == count)
+        node.wait_healing("running the diagnostics")
+        node.reboot()
+    node.wait_failed("keeps restarting")
+    (node.tools.folder / "hang-diag").unlink()
+
+
+def test_the_hosts_dcgmi_is_used_where_the_container_has_none(node):
+    (node.tools.folder / "dcgmi").rename(node.machine.root / "usr/bin/dcgmi")
+    start(node)
+    node.log(driver.xid(48))
+    call = node.wait(lambda: node.tools.reboots)[0]
+    assert call.startswith(f"chroot {node.machine.root} dcgmi diag --host {dcgm.ADDRESS} ")

@@ -1,11 +1,9 @@
 """The real warden and healer, in a simulated world where anything may happen in any order."""
 
-import logging
+import random
 from contextlib import nullcontext, suppress
 
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+import pytest
 
 from agent.cluster.api import ApiError
 from agent.config.schema import Config
@@ -14,6 +12,7 @@ from agent.healing.healer import Healer
 from agent.report.metrics import Metrics
 from agent.sight import View, Vision
 from agent.state import codec
+from agent.state.healing import Step
 from agent.state.polls import Examined
 from agent.state.transitions import Steering
 from agent.warden import Warden
@@ -27,7 +26,11 @@ from tests.testbed.driver import GPU, OTHER_GPU, advice, xid
 
 CAP = 2
 UUIDS = {GPU: "GPU-a", OTHER_GPU: "GPU-b"}
-LINES = [xid(48), xid(48, OTHER_GPU), xid(79), xid(54), advice(1), advice(5), advice(0), xid(94)]
+LINES = (
+    [xid(48)] * 6
+    + [advice(1)] * 2
+    + [xid(48, OTHER_GPU), xid(79), xid(54), advice(1), advice(5), advice(0), xid(94)]
+)
 
 
 class Killed(BaseException):
@@ -39,20 +42,20 @@ class World:
 
     def __init__(self, config):
         self.config = Config.model_validate(config)
-        self.now, self.boots, self.sequence = 1e9, 0, 0
+        self.now, self.boots, self.lines = 1e9, 0, []
         self.file = self.summary = None
         self.pods, self.evicted = {"job": True, "other": False}, set()
         self.api_is_up = self.slot_is_free = self.reset_works = self.pods_leave = True
         self.paused = self.has_slot = self.clients_paused = self.reboot_asked = False
         self.maintenance, self.is_hot = None, False
         self.outcome, self.persistence_off = Outcome.PASS, set()
-        self.calls_until_kill = None
+        self.surprise = None
         # The test's own account, since the last clear.
         self.attempts, self.owes_validation, self.has_passed = set(), False, False
         self.start()
 
     def start(self):
-        self.calls_until_kill, self.examined = None, None
+        self.examined = None
         saved, boot_id = self.file and codec.decode(self.file), f"boot-{self.boots}"
         clock = lambda: self.now  # noqa: E731
         self.warden = Warden("gpu", boot_id, saved, self.config, Metrics("heal"), clock, clock)
@@ -60,17 +63,26 @@ class World:
         self.warden.take(Source("kmsg"))
         self.warden.take(Progress(self.warden.state.position, True, 0, 0, 0))
         self.warden.sees("nvml", View(Vision.WATCHING))
-        self.sync()
+        if self.api_is_up:
+            self.sync()
+        for number in range(self.warden.state.position.sequence or 0, len(self.lines)):
+            self._read(number + 1)
 
     def boot(self):
-        self.boots += 1
+        self.boots, self.lines = self.boots + 1, []
         self.reboot_asked, self.persistence_off = False, set()
         self.pods = {name: holds for name, holds in self.pods.items() if name not in self.evicted}
         self.start()
 
     def log(self, line):
-        self.sequence += 1
-        position = Position(f"boot-{self.boots}", self.sequence, self.sequence)
+        self.lines.append(line)
+        self._read(len(self.lines))
+
+    def _read(self, sequence):
+        line, position = (
+            self.lines[sequence - 1],
+            Position(f"boot-{self.boots}", sequence, sequence),
+        )
         self.warden.take(Sighting(MessageParser({}).parse(line), self.now, self.now, 0, position))
         self.has_passed &= not self.warden.state.untreated
 
@@ -102,11 +114,21 @@ class World:
             self.start()
         self.sync()
 
-    def _call(self, api=False):
-        if self.calls_until_kill is not None:
-            self.calls_until_kill -= 1
-            if self.calls_until_kill < 0:
-                raise Killed
+    def check_return(self):
+        state = self.warden.state
+        causes = (cause for fault in state.faults for cause in fault.causes)
+        self.owes_validation |= any(cause.hard and not cause.is_advice for cause in causes)
+        if not state.isolation:
+            assert self.has_passed or not self.owes_validation
+            self.owes_validation = self.has_passed = False
+
+    def _call(self, api=False, after_last_look=False):
+        if self.surprise:
+            calls, event, is_kill = self.surprise
+            self.surprise = calls - 1, event, is_kill
+            if calls <= 0 and (is_kill or not after_last_look):
+                self.surprise = None
+                event()
         if api and not self.api_is_up:
             raise ApiError(0, "down")
 
@@ -140,6 +162,7 @@ class World:
             )
             for name, holds in self.pods.items()
         )
+        self.was_paused = self.paused
         hold = "paused" if self.paused else None
         return ClusterFacts(
             pods, None, hold, self.has_slot, "", bool(shown.isolation), shown.revision
@@ -151,8 +174,8 @@ class World:
         self._call()
 
     def evict(self, state, pod, force):
-        self._call(api=True)
-        assert (self.config.mode, self.paused, self.has_slot) == ("heal", False, True)
+        self._call(api=True, after_last_look=True)
+        assert (self.config.mode, self.was_paused, self.has_slot) == ("heal", False, True)
         assert self.now >= state.isolation.evict_at
         self.evicted.add(pod.name)
 
@@ -178,7 +201,7 @@ class World:
         self.clients_paused = True
 
     def resume_clients(self):
-        self._call(api=self.clients_paused)
+        self._call(api=self.clients_paused, after_last_look=True)
         self.clients_paused = False
 
     def probes_paused(self):
@@ -193,7 +216,7 @@ class World:
         self._call()
 
     def reset(self, uuids):
-        self._call()
+        self._call(after_last_look=True)
         may_stay = self.config.drain.scope == "gpu" and uuids == [UUIDS[GPU]]
         self._assert_may_repair(
             [name for name, holds in self.pods.items() if holds or not may_stay]
@@ -202,7 +225,7 @@ class World:
         return None if self.reset_works else "busy"
 
     def reboot(self):
-        self._call()
+        self._call(after_last_look=True)
         self._assert_may_repair(self.pods)
         self.reboot_asked = True
 
@@ -223,105 +246,110 @@ class Examiner:
         self.start = lambda key, *_, **__: world.start_examination(key)
 
 
-class Healing(RuleBasedStateMachine):
-    @initialize(
-        mode=st.sampled_from(["heal", "heal", "isolate"]), scope=st.sampled_from(["node", "gpu"])
-    )
-    def configure(self, mode, scope):
-        logging.disable()
+class Walk:
+    """Seeded, so a failure names the seed that repeats it."""
+
+    SWITCHES = ("api_is_up", "slot_is_free", "reset_works", "pods_leave", "paused", "is_hot")
+
+    def __init__(self, seed):
+        self.random = choose = random.Random(seed)
+        self.steps = set()
         self.world = World(
             {
-                "mode": mode,
-                "drain": {"scope": scope},
+                "mode": choose.choice(["heal"] * 4 + ["isolate"]),
+                "drain": {"scope": choose.choice(["node", "gpu"])},
                 "repair": {"max_attempts": CAP, "window": "365d"},
                 "validate": {"checks": [{"name": "site", "command": ["true"]}]},
                 "checks": {"temperature": {"polls": 1}},
             }
         )
 
-    @rule(line=st.sampled_from(LINES), ticks=st.integers(0, 12))
-    def fault(self, line, ticks):
-        self.world.log(line)
-        self.world.sync()
-        self.time_passes(130, ticks)
+    def wander(self, length):
+        events = {
+            self.tick: 60,
+            self.fault: 5,
+            self.flip: 3,
+            self.mend: 6,
+            self.pod_arrives: 2,
+            self.restart: 3,
+            self.operator: 3,
+            self.diagnostics_change: 2,
+            self.in_mid_tick: 12,
+        }
+        for event in self.random.choices(list(events), list(events.values()), k=length):
+            event()
+            self.world.check_return()
 
-    @rule(seconds=st.sampled_from([1, 130, 130, 4000]), ticks=st.integers(1, 8))
-    def time_passes(self, seconds, ticks):
-        for _ in range(ticks):
-            self.world.step(seconds)
-            self.returns_only_validated()
-
-    @rule(calls=st.integers(0, 30))
-    def kill_soon(self, calls):
-        self.world.calls_until_kill = calls
-
-    @rule(loses_file=st.booleans(), reboots=st.booleans())
-    def restart(self, loses_file, reboots):
+    def tick(self):
         world = self.world
-        if loses_file and world.api_is_up:
-            world.sync()
-            world.file = None
-        world.boot() if reboots else world.start()
+        world.step(self.random.choice([1, 130, 130, 130, 130, 1000]))
+        world.check_return()
+        self.steps.add(world.warden.state.healing and world.warden.state.healing.step)
+        if world.reboot_asked and self.random.random() < 0.6:
+            world.boot()
 
-    @rule(
-        what=st.sampled_from(
-            ["api_is_up", "slot_is_free", "reset_works", "pods_leave", "paused", "is_hot"]
-        )
-    )
-    def flip(self, what):
+    def fault(self):
+        self.world.log(self.random.choice(LINES))
+
+    def flip(self):
+        what = self.random.choice(self.SWITCHES)
         setattr(self.world, what, not getattr(self.world, what))
-        self.world.sync()
 
-    @rule(outcome=st.sampled_from(Outcome))
-    def diagnostics_change(self, outcome):
-        self.world.outcome = outcome
+    def mend(self):
+        for what in self.SWITCHES:
+            setattr(self.world, what, what not in ("paused", "is_hot"))
 
-    @rule(holds=st.booleans())
-    def pod_arrives(self, holds):
-        self.world.sequence += 1
-        self.world.pods[f"pod-{self.world.sequence}"] = holds
+    def pod_arrives(self):
+        self.world.pods[f"pod-{self.random.random()}"] = self.random.random() < 0.5
 
-    @rule(word=st.sampled_from(["clear", "repaired", "maintenance"]))
-    def operator(self, word):
+    def in_mid_tick(self):
+        """The agent's last look at the cluster cannot see what comes after it."""
+
+        def kill():
+            raise Killed
+
+        def pause():
+            self.world.paused = True
+
+        event = self.random.choice([kill, kill, pause, self.pod_arrives, self.fault])
+        self.world.surprise = self.random.randrange(12), event, event is kill
+
+    def restart(self):
         world = self.world
+        world.sync()
+        if world.api_is_up and self.random.random() < 0.3:
+            world.file = None
+        world.boot() if self.random.random() < 0.4 else world.start()
+
+    def diagnostics_change(self):
+        self.world.outcome = self.random.choice([Outcome.PASS, Outcome.FAIL, Outcome.COULD_NOT_RUN])
+
+    def operator(self):
+        world, word = (
+            self.world,
+            self.random.choice(["clear", "repaired", "repaired", "maintenance"]),
+        )
         if not world.api_is_up:
             return
+        world.sync()
         if word == "maintenance":
             world.maintenance = None if world.maintenance else "cables"
         elif word == "clear":
             world.attempts, world.owes_validation = set(), False
         world.sync(word == "clear", word == "repaired")
 
-    @invariant()
-    def returns_only_validated(self):
+    def recover(self):
+        """With all well, and an operator's word where it asks for one, the node returns."""
         world = self.world
-        state = world.warden.state
-        if any(
-            cause.hard and not cause.is_advice for fault in state.faults for cause in fault.causes
-        ):
-            world.owes_validation = True
-        if not state.isolation:
-            assert world.has_passed or not world.owes_validation
-            world.owes_validation = world.has_passed = False
-
-    def teardown(self):
-        """Every state has a way out: with all well and an operator's word, the node returns."""
-        try:
-            if world := getattr(self, "world", None):
-                self.recover(world)
-        finally:
-            logging.disable(logging.NOTSET)
-
-    def recover(self, world):
-        world.api_is_up = world.slot_is_free = world.reset_works = world.pods_leave = True
-        world.paused = world.is_hot = False
-        world.maintenance, world.calls_until_kill, world.outcome = None, None, Outcome.PASS
-        for _ in range(60):
-            self.time_passes(130, 1)
+        self.mend()
+        world.maintenance, world.surprise, world.outcome = None, None, Outcome.PASS
+        for _ in range(40):
+            world.step(130)
+            world.check_return()
             healing = world.warden.state.healing
             if world.reboot_asked:
                 world.boot()
-            elif healing and healing.step in ("failed", "waiting"):
+            elif healing and healing.step in (Step.FAILED, Step.WAITING):
                 world.sync(repaired=True)
         assert not world.warden.state.isolation
         assert (world.has_slot, world.clients_paused, world.persistence_off) == (
@@ -331,5 +359,16 @@ class Healing(RuleBasedStateMachine):
         )
 
 
-TestHealing = Healing.TestCase
-TestHealing.settings = settings(max_examples=300, stateful_step_count=30)
+@pytest.mark.parametrize("first_seed", range(0, 240, 40))
+def test_no_order_of_events_breaks_a_promise_or_leaves_no_way_out(first_seed):
+    steps = set()
+    for seed in range(first_seed, first_seed + 40):
+        walk = Walk(seed)
+        try:
+            walk.wander(200)
+            walk.recover()
+        except Exception as error:
+            error.add_note(f"seed {seed}: {walk.world.warden.state.story}")
+            raise
+        steps |= walk.steps
+    assert steps == {None, *Step}

@@ -77,4 +77,7 @@ class Kubelet:
                 self._cluster.delete(pod_path(pod), gracePeriodSeconds="0")
         elif pod["status"]["phase"] == "Pending":
             status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-            self._cluster.patch(f"{pod_path(pod)}/status", {"status": status}, STRATEGIC)
+            # A test may have just set another phase.
+            unchanged = {"resourceVersion": metadata["resourceVersion"]}
+            body = {"metadata": unchanged, "status": status}
+            self._cluster.patch(f"{pod_path(pod)}/status", body, STRATEGIC)

@@ -10,7 +10,7 @@ def _workload(name, **pod_spec):
     return {"metadata": {"name": name}, "spec": {"selector": selector, "template": template}}
 
 
-def deploy(cluster, name, preferred, *others):
+def deploy(cluster, name, preferred, *others, **pod_spec):
     """One pod, which runs on the preferred node unless that is tainted."""
 
     def on(*nodes):
@@ -25,7 +25,7 @@ def deploy(cluster, name, preferred, *others):
             {"weight": 100, "preference": on(preferred)}
         ],
     }
-    body = _workload(name, affinity={"nodeAffinity": affinity})
+    body = _workload(name, affinity={"nodeAffinity": affinity}, **pod_spec)
     cluster.create("/apis/apps/v1/namespaces/default/deployments", body)
 
 

@@ -26,15 +26,13 @@ class Evictor:
 
     def asks_to_wait(self, pod: Json) -> bool:
         """The pod's own word beats its namespace's."""
-        if own := pod["metadata"].get("annotations", {}).get(WAIT):
-            return bool(own == "true")
+        if (own := _wish(pod)) is not None:
+            return own
         if time.monotonic() - self._read_at > self._life:
             self._namespaces, self._read_at = {}, time.monotonic()
         if (name := pod["metadata"]["namespace"]) not in self._namespaces:
             namespace = self._api.call("get_namespace", "GET", f"/api/v1/namespaces/{name}")
-            self._namespaces[name] = (
-                namespace["metadata"].get("annotations", {}).get(WAIT) == "true"
-            )
+            self._namespaces[name] = bool(_wish(namespace))
         return self._namespaces[name]
 
     def evict(self, pod: Json, cause: str) -> str | None:
@@ -59,3 +57,9 @@ class Evictor:
         self._metrics.evictions.labels(cause).inc()
         log.info("Evicted the pod %s.", name_of(pod), extra={"fields": {"POD": name_of(pod)}})
         return None
+
+
+def _wish(subject: Json) -> bool | None:
+    """Anything but a plain no is a yes: a misspelling must not cost someone their job."""
+    value = subject["metadata"].get("annotations", {}).get(WAIT)
+    return None if value is None else value.lower() not in ("false", "no", "0")

@@ -25,7 +25,20 @@ def check_cluster(api: Api, node_name: str, config: Config) -> Json | None:
     # Asking is a POST, and mode observe promises to send none.
     if config.mode is not Mode.OBSERVE:
         _check_rights(api, node_name, config)
+        _check_selector(api, node_name, config.fleet.selector)
     return node
+
+
+def _check_selector(api: Api, node_name: str, selector: str) -> None:
+    query = {"labelSelector": selector, "fieldSelector": f"metadata.name={node_name}"}
+    try:
+        if not api.call("list_node", "GET", "/api/v1/nodes", query=query)["items"]:
+            log.warning(
+                "This Node does not match fleet.selector, so the fleet is counted too small."
+            )
+    except ApiError as error:
+        if error.status == 400:
+            raise UserError(f"Bad value for fleet.selector: {error}.") from None
 
 
 def _check_rights(api: Api, node_name: str, config: Config) -> None:
@@ -43,7 +56,12 @@ def _check_rights(api: Api, node_name: str, config: Config) -> None:
         ] * config.drain.force
         leases = (f"{verb} leases" for verb in ("list", "create", "update", "delete"))
         in_fleet = {"group": "coordination.k8s.io", "namespace": config.fleet.namespace}
-        if lacking := ", ".join(filter(None, (denied(*needed), denied(*leases, **in_fleet)))):
+        if lacking := denied(*leases, **in_fleet):
+            raise UserError(
+                f"Mode heal needs the right to: {lacking}, in the namespace "
+                f"{config.fleet.namespace}. Check fleet.namespace and the Role in manifests/rbac.yaml."
+            )
+        if lacking := denied(*needed):
             raise UserError(
                 f"Mode heal needs the right to: {lacking}. Apply manifests/rbac-heal.yaml too, "
                 "and see its comments."

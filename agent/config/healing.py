@@ -92,14 +92,18 @@ class Fleet(Section):
     selector: str = Field(
         "nvidia.com/gpu.present=true", description="The Nodes that a percentage is taken of."
     )
-    max_repairs: Share = Field("10%", description="Nodes being drained or repaired at once.")
+    max_repairs: Share = Field(
+        "10%",
+        description="Nodes being drained or repaired at once. Even 0 allows one; to allow none, pause.",
+    )
     max_isolated: Share | None = Field(
         None,
         description="With this many nodes out, soft evidence only reports and repairs go one at a "
         "time. Unset, it is 25% and at least 3.",
     )
     lease: Interval = Field(
-        3600.0, description="How long a slot outlasts its node. Longer than a reboot takes."
+        3600.0,
+        description="How long a slot outlasts its node. Longer than `repair.timeout`, and than a reboot takes.",
     )
 
     def repairs_allowed(self, size: int) -> int:

@@ -191,7 +191,7 @@ class Config(Section):
     metrics: MetricsSettings = MetricsSettings()
     repair: RepairSettings = RepairSettings()
     validation: Validation = Field(Validation(), alias="validate")
-    fleet: Fleet = Fleet()
+    fleet: Fleet = Field(Fleet(), validate_default=True)
 
     @field_validator("validation")
     @classmethod
@@ -202,6 +202,14 @@ class Config(Section):
         if validation.startup_taint == node.anomaly_key:
             raise ValueError("startup_taint needs a key of its own, not node.anomaly_key")
         return validation
+
+    @field_validator("fleet")
+    @classmethod
+    def _slot_outlasts_a_repair(cls, fleet: Fleet, given: ValidationInfo) -> Fleet:
+        """The slot is not renewed while a reset runs."""
+        if fleet.lease <= given.data.get("repair", RepairSettings()).timeout:
+            raise ValueError("fleet.lease must be longer than repair.timeout")
+        return fleet
 
     @field_validator("checks")
     @classmethod

@@ -28,11 +28,13 @@ class BootCheck:
         self._rest = SLOW * config.repair.interval
         self._try_at = 0.0
         self.problem: str | None = None
+        warden.metrics.healing.boot_check_waiting.set_function(lambda: self.problem is not None)
 
     def tick(self) -> float:
         """Returns how many intervals may pass before the next."""
         warden, state = self._warden, self._warden.state
         if state.healing:
+            self.problem = None
             return math.inf
         if (
             state.checked_boot == state.position.boot_id
@@ -40,6 +42,7 @@ class BootCheck:
             or not (self._on_boot or self._is_awaited())
         ):
             self._examiner.cancel()
+            self.problem = None
             return math.inf
         if time.monotonic() < self._try_at:
             return 1

@@ -17,7 +17,7 @@ def decide(state: State, facts: Facts, config: Config) -> Plan:
     heals = config.mode is Mode.HEAL
     if state.untreated and (healing.validation_due or healing.step in VALIDATION):
         fault = state.untreated[0]
-        setback = f"Validation failed on {fault.device}: {fault.cause.title}."
+        setback = f"Validation failed. {fault.device}: {fault.cause.title}."
         state = changed(state, validation_due=False, setback=setback)
         if not heals:
             return Plan(ladder.failed(state, facts.now, ""))
@@ -36,7 +36,7 @@ def is_at_rest(state: State, config: Config) -> bool:
     if healing is None or healing.step is not Step.FAILED:
         return False
     has_new_work = state.maintenance is not None or (healing.inconclusive and state.untreated)
-    wakes = config.mode is Mode.HEAL and has_new_work
+    wakes = config.mode is Mode.HEAL and has_new_work and not healing.offender
     return not (healing.validation_due or healing.resumes or wakes)
 
 

@@ -72,9 +72,11 @@ def _choice(state: State, cluster: ClusterFacts, config: Config, now: float) -> 
     recent = [at for at in state.attempts if now - at < settings.window]
     if max(len(recent), healing.attempts) >= settings.max_attempts:
         if len(recent) <= healing.attempts:
-            return Choice(None, f"repair.max_attempts allows {settings.max_attempts}.")
-        often = f"{len(recent)} repairs within {duration(settings.window)}"
-        return Choice(None, f"The node is held as a repeat offender, after {often}.", True)
+            return Choice(
+                None, f"It has had the {settings.max_attempts} attempts of repair.max_attempts."
+            )
+        often = f"repair.max_attempts within {duration(settings.window)}"
+        return Choice(None, f"The node is held as a repeat offender: it has used up {often}.", True)
     if needed is Repair.REBOOT or healing.rung:
         return Choice(Repair.REBOOT)
     if not all(fault.pci and gpu_uuid(state, fault.pci) for fault in faults):
@@ -121,7 +123,7 @@ def _queue(state: State, cluster: ClusterFacts, now: float) -> Plan | None:
     if cluster.hold:
         return Plan(at_step(state, Step.QUEUED, now, cluster.hold), Action.RELEASE_SLOT)
     if not cluster.has_slot:
-        detail = f"Waiting for a slot in the fleet's budget. {cluster.slot_problem}".strip()
+        detail = f"Asking for a slot in the fleet's budget. {cluster.slot_problem}".strip()
         return Plan(at_step(state, Step.QUEUED, now, detail), Action.TAKE_SLOT)
     return None
 

@@ -18,7 +18,7 @@ from detectors.verdict import Outcome, Verdict
 
 MOST_TRIES = 3
 _DIAGNOSING = "Validating: running the diagnostics."
-_LOOK_INTO_IT = "mend that"
+_LOOK_INTO_IT = "find out why"
 
 
 def plan(state: State, facts: Facts, config: Config) -> Plan:
@@ -70,7 +70,7 @@ def _diagnose(state: State, facts: Facts, config: Config) -> Plan:
         return _passed(state, config, verdict.text)
     # That says nothing of the hardware, so it does not climb the ladder.
     problem = f"{verdict.text}." if verdict.outcome is Outcome.COULD_NOT_RUN else facts.unclean
-    state = changed(state, tries=tries)
+    state = changed(state, tries=tries, setback="")
     if tries >= MOST_TRIES:
         why = f"The diagnostics gave no verdict in {tries} tries. {problem}"
         return Plan(failed(state, facts.now, why, _LOOK_INTO_IT))

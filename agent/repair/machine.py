@@ -73,7 +73,7 @@ class HostMachine:
         try:
             self._rebooter.run(command, _QUERY_SECONDS, {"SYSTEMD_IGNORE_CHROOT": "1"}).check()
         except ProgramError as error:
-            return f"{command[0]}: {error}"
+            return str(error)
         return None
 
     def _run_smi(self, *arguments: str, seconds: float = _QUERY_SECONDS) -> str:

@@ -27,6 +27,9 @@ class HealingMetrics:
             "isolation_withheld", "1 while soft evidence only reports, as too many nodes are out."
         )
         self._attempts = gauge("repair_attempts", "Repairs in the window, as of the last one.")
+        self.boot_check_waiting = gauge(
+            "boot_check_waiting", "1 while the check after boot cannot run."
+        )
         self._seconds = counter("healing_step_seconds", "Time in steps that have ended.", "step")
         self._repairs = counter("repairs", "Resets and reboots begun.", "repair")
         self._results = counter("healings", "Ends of healing: success, finished, failed.", "result")

@@ -138,6 +138,9 @@ def forgotten(state: State) -> State:
 
 
 def repaired(state: State, steering: Steering) -> State:
+    # A reboot that has been asked for would hit the pods of a node that had returned meanwhile.
+    if state.healing and state.healing.step is Step.REBOOT and not state.healing.held:
+        return state
     return repairs.treated(state, _is_shown(state, steering), by_person=True)
 
 

@@ -51,6 +51,7 @@ def test_other_ordinary_forms_mean_the_same(load, saved):
         ("\nbanana: 1", ["line 2", "unknown key banana", "kernel_log"]),
         ("mode: loud", ["line 1", "'loud' for mode", "'isolate' or 'heal'"]),
         ("validate: {on_boot: true}", ["line 1", "needs dcgm.address"]),
+        ("fleet:\n  lease: 1m", ["line 1", "longer than repair.timeout"]),
         ("fleet:\n  max_repairs: 150%", ["line 2", "percentage"]),
         ("repair:\n  reboot_command: reboot now", ["line 2", "write a list"]),
         ("drain:\n  notice: 300", ["line 2", "drain.notice", "30s"]),

@@ -122,7 +122,7 @@ def test_a_pod_that_asks_is_waited_for(node, asker):
     node.cluster.create_namespace(node.name)
     pod = run(node, "job", namespace=node.name)
     path = kubelet.pod_path(pod) if asker == "pod" else f"/api/v1/namespaces/{node.name}"
-    node.cluster.patch(path, {"metadata": {"annotations": {WAIT: "true"}}})
+    node.cluster.patch(path, {"metadata": {"annotations": {WAIT: "True"}}})
     other = run(node, "other")
     node.start(config=quick()).wait_seeing()
     node.log(driver.xid(48))

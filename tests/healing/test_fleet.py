@@ -106,7 +106,9 @@ def test_soft_evidence_is_capped_and_hard_evidence_is_not(new_node):
 
 
 def test_a_slot_outlasts_its_agent_and_frees_itself_if_the_node_never_returns(new_node):
-    gone, next_up = fleet(new_node, 2, fleet__max_repairs=1, fleet__lease="6s")
+    gone, next_up = fleet(
+        new_node, 2, fleet__max_repairs=1, fleet__lease="6s", repair__timeout="5s"
+    )
     gone.log(driver.xid(79))
     gone.wait(lambda: gone.tools.reboots)
     gone.agent.kill()
@@ -136,3 +138,8 @@ def test_the_default_shares(size, repairs, isolations):
         repairs,
         isolations,
     )
+
+
+def test_a_selector_that_the_api_server_refuses_stops_the_start(new_node, gpuwarden):
+    refused = gpuwarden(*new_node().command(config="fleet.selector: gpu in (a")[1:])
+    assert (refused.returncode, "fleet.selector" in refused.stderr) == (2, True)

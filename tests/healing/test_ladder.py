@@ -86,7 +86,10 @@ def test_a_repeat_offender_is_held_across_a_reboot_and_the_loss_of_its_state_fil
         node.reboot().wait_seeing()
     node.log(driver.xid(48))
     node.wait_failed("repeat offender")
-    node.reboot().wait_polls(10)
+    node.annotate("gpuwarden/maintenance")
+    node.reboot().wait_polls(5)
+    node.annotate("gpuwarden/maintenance", None)
+    node.wait_polls(10)
     assert (node.verdict("FaultHealing"), len(node.tools.resets)) == (("False", "Failed"), 2)
     node.clear()
     node.log(driver.xid(48))
@@ -220,3 +223,11 @@ def test_nvidia_smi_runs_inside_a_driver_root_that_is_a_whole_system(node):
     broken(node).wait_healed()
     reset = f"chroot {node.machine.root} /usr/bin/nvidia-smi --gpu-reset -i {driver.UUID}"
     assert reset in node.tools.reboots
+
+
+def test_a_node_whose_reboot_is_on_its_way_is_not_returned_before_it(node):
+    broken(node, driver.xid(79)).wait(lambda: node.tools.reboots)
+    node.annotate("gpuwarden/repaired")
+    node.wait(lambda: "gpuwarden/repaired" not in node.get()["metadata"]["annotations"])
+    node.wait_polls(10)
+    assert (node.tainted, node.status()["healing"]["step"]) == (True, "reboot")

@@ -133,7 +133,7 @@ def test_the_startup_taint_is_lifted_only_by_a_pass_and_each_boot_is_checked_onc
     node.tools.diag_says("Cannot connect", status=235)
     start(node, mode="isolate", validate__startup_taint=STARTUP, validate__on_boot=True)
     node.wait(lambda: len(node.tools.diags) == 2)
-    assert taints() == [STARTUP, "other"]
+    assert (taints(), node.metric("boot_check_waiting")) == ([STARTUP, "other"], 1)
     node.tools.diag_says(diag_output())
     node.wait(lambda: taints() == ["other"])
     runs = len(node.tools.diags)

@@ -253,6 +253,8 @@ class Walk:
 
     def __init__(self, seed):
         self.random = choose = random.Random(seed)
+        # Advice alone can be withdrawn at any step, which an Xid beside it would hide.
+        self.lines = choose.choice([LINES, LINES, [advice(1), advice(0)]])
         self.steps = set()
         self.world = World(
             {
@@ -289,7 +291,7 @@ class Walk:
             world.boot()
 
     def fault(self):
-        self.world.log(self.random.choice(LINES))
+        self.world.log(self.random.choice(self.lines))
 
     def flip(self):
         what = self.random.choice(self.SWITCHES)

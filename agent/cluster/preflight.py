@@ -59,7 +59,8 @@ def _check_rights(api: Api, node_name: str, config: Config) -> None:
         if lacking := denied(*leases, **in_fleet):
             raise UserError(
                 f"Mode heal needs the right to: {lacking}, in the namespace "
-                f"{config.fleet.namespace}. Check fleet.namespace and the Role in manifests/rbac.yaml."
+                f"{config.fleet.namespace}. Check fleet.namespace, and the Role in "
+                "manifests/rbac.yaml."
             )
         if lacking := denied(*needed):
             raise UserError(

@@ -94,7 +94,7 @@ class Fleet(Section):
     )
     max_repairs: Share = Field(
         "10%",
-        description="Nodes being drained or repaired at once. Even 0 allows one; to allow none, pause.",
+        description="Nodes under repair at once. Even 0 allows one; to allow none, pause.",
     )
     max_isolated: Share | None = Field(
         None,
@@ -103,7 +103,8 @@ class Fleet(Section):
     )
     lease: Interval = Field(
         3600.0,
-        description="How long a slot outlasts its node. Longer than `repair.timeout`, and than a reboot takes.",
+        description="How long a slot outlasts its node. Keep it above `repair.timeout` "
+        "and the time that a reboot takes.",
     )
 
     def repairs_allowed(self, size: int) -> int:

@@ -173,12 +173,12 @@ def strongest_repair(faults: Faults) -> Repair:
     return max((fault.repair for fault in faults), key=lambda repair: repair.rank)
 
 
-def describe(faults: Faults, most: int = 3) -> str:
+def describe(faults: Faults, most: int = 3, repair: Repair | None = None) -> str:
     first = leading(faults)
     parts = [f.describe() for f in (first, *(f for f in faults if f is not first))][:most]
     if len(faults) > most:
         parts.append(f"Faults on other devices: {len(faults) - most}")
-    return f"{'. '.join(parts)}. Next step: {NEXT_STEP[strongest_repair(faults)]}."
+    return f"{'. '.join(parts)}. Next step: {NEXT_STEP[repair or strongest_repair(faults)]}."
 
 
 def _joined(causes: tuple[Cause, ...], new: Cause) -> tuple[Cause, ...]:

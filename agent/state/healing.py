@@ -57,6 +57,11 @@ class Healing:
     reason: Reason = Reason.NODE_BROKEN
     about: str = ""
 
+    @property
+    def is_out_of_repairs(self) -> bool:
+        has_tried_all = self.offender or self.rung is Repair.REBOOT
+        return self.step is Step.FAILED and has_tried_all and not self.inconclusive
+
 
 @dataclass(frozen=True, slots=True)
 class Chapter:

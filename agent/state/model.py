@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from agent.policy.faults import Faults, describe, leading, without
 from agent.policy.ledger import Ledger
-from agent.policy.terms import Reason
+from agent.policy.terms import Reason, Repair
 from agent.state.baseline import Baseline
 from agent.state.healing import Chapter, Healing
 from detectors.finding import Position
@@ -103,7 +103,8 @@ class State:
 
     def describe(self) -> str:
         if self.faults:
-            return describe(self.faults)
+            needs_person = self.healing and self.healing.is_out_of_repairs
+            return describe(self.faults, repair=Repair.MANUAL if needs_person else None)
         if self.healing and self.healing.must_validate and self.healing.about:
             return f"{self.healing.about}. That has stopped. Next step: validate the node."
         if self.unexplained:

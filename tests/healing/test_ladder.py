@@ -58,7 +58,8 @@ def test_a_fault_that_keeps_coming_back_climbs_the_ladder_and_ends_with_a_person
     node.log(driver.xid(48))
     node.wait(lambda: node.tools.reboots)
     node.reboot(driver.xid(48)).wait_failed("A reboot did not cure the fault")
-    assert "have a person inspect" in node.condition("FaultHealing")["message"]
+    for condition in ("FaultHealing", "NodeAnomaly"):
+        assert "have a person inspect" in node.condition(condition)["message"]
     node.wait(lambda: not node.slots() and node.events("HealingFailed"))
     assert (node.tainted, len(node.tools.resets)) == (True, 1)
     assert not any("scale-down" in key for key in node.get()["metadata"]["annotations"])

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -66,13 +66,19 @@ class Api:
             return answer
 
     def watch(
-        self, operation: str, path: str, query: Mapping[str, str], seconds: int
+        self,
+        operation: str,
+        path: str,
+        query: Mapping[str, str],
+        seconds: int,
+        on_open: Callable[[], None],
     ) -> Iterator[Json]:
         """Ends when the server closes the watch, which it is asked to do after `seconds`."""
         query = {**query, "watch": "true", "timeoutSeconds": str(seconds)}
         with self._counted(operation):
             response = self._open("GET", path, query, None, "", seconds + _ANSWER_SECONDS)
             try:
+                on_open()
                 for line in response:
                     change = json.loads(line)
                     if change["type"] == "ERROR":

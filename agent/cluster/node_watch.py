@@ -74,8 +74,7 @@ class NodeWatch:
             began = time.monotonic()
             query = {**self._selector, "resourceVersion": version, "allowWatchBookmarks": "true"}
             seconds = random.randint(*_WATCH_SECONDS)
-            for change in self._api.watch("watch_node", _NODES, query, seconds):
-                self.trouble.over()
+            for change in self._api.watch("watch_node", _NODES, query, seconds, self.trouble.over):
                 version = change["object"]["metadata"]["resourceVersion"]
                 if change["type"] == "DELETED":
                     self._copy.replace(None)

@@ -1,4 +1,7 @@
 import signal
+import sys
+import threading
+from contextlib import suppress
 
 import pytest
 
@@ -7,6 +10,8 @@ from agent.cluster.node_watch import NodeCopy, NodeWatch
 from agent.report.metrics import Metrics
 from tests.testbed import driver, kubelet
 from tests.testbed.cluster import Cluster
+from tests.testbed.processes import wait_until
+from tests.testbed.programs import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -107,3 +112,22 @@ def test_an_expired_watch_starts_afresh_without_a_warning(node, cluster):
     gone = {"operation": "watch_node", "code": "410"}
     assert metrics.registry.get_sample_value("gpuwarden_api_errors_total", gone) == 1
     assert (copy.node["metadata"]["annotations"]["moved-on"], watch.trouble.problem) == ("c", None)
+
+
+def test_a_refusal_that_has_passed_is_forgotten_though_the_node_does_not_change(node, cluster):
+    """An API server that is starting refuses everyone until it has read its roles."""
+    # It ends when the test's Node is deleted.
+    copy = NodeCopy(on_change=lambda: copy.node or sys.exit())
+    watch = NodeWatch(Api(cluster.agent_kubeconfig, Metrics("isolate")), node.name, copy)
+
+    def run():
+        with suppress(SystemExit):
+            watch.run()
+
+    cluster.kubectl("delete", "clusterrolebinding", "gpuwarden")
+    try:
+        threading.Thread(target=run, daemon=True).start()
+        wait_until(lambda: watch.trouble.refused, "the refusal")
+    finally:
+        cluster.kubectl("apply", "-f", ROOT / "manifests/rbac.yaml")
+    assert wait_until(lambda: watch.trouble.problem is None, "the watch to recover")

@@ -1,7 +1,9 @@
 """The machine's identity, clock and files, read under the host root."""
 
+import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 BOOT_ID = "proc/sys/kernel/random/boot_id"
@@ -29,3 +31,13 @@ def attribute(path: Path) -> str:
         return path.read_text(errors="replace").strip()
     except OSError:
         return ""
+
+
+def open_files(process: Path) -> list[str]:
+    """What the descriptors of a process, given by its folder in procfs, lead to."""
+    paths = []
+    with suppress(OSError), os.scandir(process / "fd") as descriptors:
+        for descriptor in descriptors:
+            with suppress(OSError):
+                paths.append(str(Path(descriptor.path).readlink()))
+    return paths

@@ -67,12 +67,13 @@ def _healing(state: State) -> Condition:
         return Condition(
             _HEALING, False, "Success" if ending and ending.validated else "Finished", message
         )
-    progress = f"{healing.setback} {healing.detail}".strip()
     if healing.step is Step.FAILED:
         then = "" if healing.resumes else f" Then annotate the Node {REPAIRED}."
-        return Condition(_HEALING, False, "Failed", progress + then)
+        return Condition(_HEALING, False, "Failed", healing.progress + then)
     if healing.step is not Step.WAITING:
-        return Condition(_HEALING, True, "InProgress", f"{healing.step.title()}. {progress}")
+        return Condition(
+            _HEALING, True, "InProgress", f"{healing.step.title()}. {healing.progress}"
+        )
     if standing := state.untreated:
         step = f"{NEXT_STEP[faults.strongest_repair(standing)]}. Then annotate the Node {REPAIRED}"
     elif state.maintenance is None:

@@ -5,6 +5,7 @@ import time
 
 from agent.cluster.api import Api, ApiError, Json
 from agent.cluster.blame import name_of
+from agent.cluster.pods import path_of
 from agent.report.healing_metrics import HealingMetrics
 from detectors.text import printable
 
@@ -38,7 +39,7 @@ class Evictor:
     def evict(self, pod: Json, cause: str) -> str | None:
         """Returns the refusal. Even when forced, the pod gets its grace period."""
         names = {key: pod["metadata"][key] for key in ("name", "namespace")}
-        path = "/api/v1/namespaces/{namespace}/pods/{name}".format(**names)
+        path = path_of(pod)
         # The uid spares a namesake on another node, as a StatefulSet would make.
         options = {"preconditions": {"uid": pod["metadata"]["uid"]}}
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": names}

@@ -30,6 +30,14 @@ def would_be_evicted(pod: Json) -> bool:
     return is_workload(pod) and "deletionTimestamp" not in pod["metadata"]
 
 
+def has_controller(pod: Json) -> bool:
+    return any(owner.get("controller") for owner in pod["metadata"].get("ownerReferences", ()))
+
+
+def path_of(pod: Json) -> str:
+    return f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
+
+
 def tolerates(pod: Json, key: str) -> bool:
     def fits(toleration: Json) -> bool:
         any_value = toleration.get("operator") == "Exists"
@@ -43,10 +51,8 @@ def tolerates(pod: Json, key: str) -> bool:
 
 def comes_back(pod: Json, key: str, drain_start: float) -> bool:
     """Its controller put it here in spite of the taint, and would do so again."""
-    metadata = pod["metadata"]
-    is_owned = any(owner.get("controller") for owner in metadata.get("ownerReferences", ()))
-    is_new = from_rfc3339(metadata["creationTimestamp"]) >= math.floor(drain_start)
-    return is_owned and is_new and tolerates(pod, key)
+    is_new = from_rfc3339(pod["metadata"]["creationTimestamp"]) >= math.floor(drain_start)
+    return has_controller(pod) and is_new and tolerates(pod, key)
 
 
 def asks_for_a_gpu(pod: Json) -> bool:
@@ -60,7 +66,6 @@ def set_evict_at(api: Api, pod: Json, when: str | None) -> None:
     metadata = pod["metadata"]
     if metadata.get("annotations", {}).get(EVICT_AT) == when:
         return
-    path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}"
     # The uid keeps the mark off a namesake on another node, as a StatefulSet would make.
     body = {"metadata": {"uid": metadata["uid"], "annotations": {EVICT_AT: when}}}
-    api.call("patch_pod", "PATCH", path, body, MERGE_PATCH)
+    api.call("patch_pod", "PATCH", path_of(pod), body, MERGE_PATCH)

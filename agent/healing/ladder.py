@@ -69,7 +69,7 @@ def _choice(state: State, cluster: ClusterFacts, config: Config, now: float) -> 
         return Choice(None, "No reset or reboot cures this fault.")
     if healing.rung is Repair.REBOOT:
         return Choice(None, "A reboot did not cure the fault.")
-    recent = [at for at in state.attempts if now - at < settings.window]
+    recent = _recent_attempts(state, config, now)
     if max(len(recent), healing.attempts) >= settings.max_attempts:
         if len(recent) <= healing.attempts:
             return Choice(
@@ -83,6 +83,10 @@ def _choice(state: State, cluster: ClusterFacts, config: Config, now: float) -> 
         return Choice(Repair.REBOOT, "A reset needs the GPU's UUID, which is unknown.")
     obstacle = cluster.obstacle_to_reset or drain.stuck_pod(cluster.pods, config, now)
     return Choice(Repair.REBOOT, obstacle) if obstacle else Choice(Repair.RESET)
+
+
+def _recent_attempts(state: State, config: Config, now: float) -> list[float]:
+    return [at for at in state.attempts if now - at < config.repair.window]
 
 
 def gpu_uuid(state: State, pci: str | None) -> str | None:
@@ -132,7 +136,7 @@ def _attempted(state: State, choice: Choice, config: Config, now: float) -> Stat
     """Only counts the attempt. It is made once that has been saved."""
     assert state.healing
     assert choice.repair
-    recent = (*(at for at in state.attempts if now - at < config.repair.window), now)
+    recent = (*_recent_attempts(state, config, now), now)
     attempts = state.healing.attempts + 1
     state = changed(state, rung=choice.repair, attempts=attempts, must_validate=True)
     state = changed(state, setback="") if choice.repair is Repair.RESET else state

@@ -86,8 +86,8 @@ class Restarts:
 
 def lives_on(pod: Json, hit_at: float) -> bool:
     """Whether it is running as it was when it was hit, and a controller would replace it."""
-    owners, status = pod["metadata"].get("ownerReferences", ()), pod["status"]
-    if not (pods.would_be_evicted(pod) and any(owner.get("controller") for owner in owners)):
+    status = pod["status"]
+    if not (pods.would_be_evicted(pod) and pods.has_controller(pod)):
         return False
 
     def has_ended_since(container: Json) -> bool:

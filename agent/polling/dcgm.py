@@ -104,8 +104,8 @@ def _finding(incident: Incident, uuids: Mapping[str, str]) -> Finding:
 
 def _is_contained(incident: Incident, state: State, xids: Collection[str]) -> bool:
     """DCGM counts contained errors too, until the next reset."""
-    is_standing = (Kind.DCGM, incident.code, incident.pci) in standing_subjects(state)
-    if incident.code != _DOUBLE_BIT_ERROR or is_standing:
+    subject = Kind.DCGM, incident.code, incident.pci
+    if incident.code != _DOUBLE_BIT_ERROR or subject in standing_subjects(state):
         return False
     baseline = state.baseline
     known = baseline.inventory.gpus.get(incident.pci or "")

@@ -111,7 +111,7 @@ class NvmlSource:
         if reading.error is None:
             return Attempt(reading, driver)
         problem = f"{library.path} does not start: {reading.problem.rstrip('.')}."
-        lost = next((text for code, text in LOST.items() if code == reading.error), None)
+        lost = LOST.get(reading.error)
         return Attempt(None, driver, problem, driver_absent=reading.error in NO_DRIVER, lost=lost)
 
     def _examine(

@@ -1,13 +1,12 @@
 """Resets through nvidia-smi, and reboots. NVML has no call for either."""
 
-import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from agent.config.schema import Config
-from detectors.host import attribute
+from detectors.host import attribute, open_files
 from detectors.nvml.driver import DriverFinder
 from detectors.owners.registry import Owners
 from detectors.program import Program, ProgramError
@@ -89,15 +88,6 @@ class HostMachine:
         numbers = "|".join(map(str, minors)) if minors and None not in minors else r"\d+"
         holders = []
         for process in self._host_root.glob("proc/[0-9]*"):
-            if any(re.search(rf"/dev/nvidia({numbers})$", path) for path in _open_files(process)):
+            if any(re.search(rf"/dev/nvidia({numbers})$", path) for path in open_files(process)):
                 holders.append(f"pid {process.name} ({printable(attribute(process / 'comm'), 30)})")
         return sorted(holders)
-
-
-def _open_files(process: Path) -> list[str]:
-    paths = []
-    with suppress(OSError), os.scandir(process / "fd") as descriptors:
-        for descriptor in descriptors:
-            with suppress(OSError):
-                paths.append(str(Path(descriptor.path).readlink()))
-    return paths

@@ -31,8 +31,7 @@ def fault_json(fault: Fault) -> dict[str, object]:
 
 
 def _healing_json(healing: Healing) -> dict[str, object]:
-    message = f"{healing.setback} {healing.detail}".strip()
-    return {"step": healing.step, "since": rfc3339(healing.since), "message": message}
+    return {"step": healing.step, "since": rfc3339(healing.since), "message": healing.progress}
 
 
 def sources_json(views: Mapping[str, View], owners: Owners) -> dict[str, object]:

@@ -58,6 +58,10 @@ class Healing:
     about: str = ""
 
     @property
+    def progress(self) -> str:
+        return f"{self.setback} {self.detail}".strip()
+
+    @property
     def is_out_of_repairs(self) -> bool:
         has_tried_all = self.offender or self.rung is Repair.REBOOT
         return self.step is Step.FAILED and has_tried_all and not self.inconclusive

@@ -22,7 +22,7 @@ def entered(state: State, step: Step, now: float, detail: str) -> State:
     assert state.healing
     healing = replace(state.healing, step=step, since=now, detail=detail)
     healing = replace(healing, held=False, resumes=False, offender=False, inconclusive=False)
-    story = (*state.story, Chapter(now, step, f"{healing.setback} {detail}".strip()))
+    story = (*state.story, Chapter(now, step, healing.progress))
     return replace(state, healing=healing, story=story[-_MAX_CHAPTERS:])
 
 

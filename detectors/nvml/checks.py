@@ -67,8 +67,7 @@ def _rate_over(limit: float, rate: float | None, what: str) -> Result:
 
 
 def gpu_lost(case: GpuCase, _: float) -> Result:
-    meaning = next((text for code, text in LOST.items() if code == case.gpu.error), None)
-    return _unless_answered(case.gpu, meaning)
+    return _unless_answered(case.gpu, LOST.get(case.gpu.error))
 
 
 def gpu_missing(case: GpuCase, _: float) -> Result:

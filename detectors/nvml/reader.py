@@ -1,15 +1,16 @@
 """Runs in the probe: one reading of every GPU through pynvml, between an init and a shutdown."""
 
 import ctypes
-import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pynvml as nv
 
 from detectors.finding import pci_address
+from detectors.host import open_files
 from detectors.nvml.reading import AMBIGUOUS, LOST, Error, Fabric, Gpu, Reading
 from detectors.probe.child import serve
 from detectors.text import printable
@@ -71,16 +72,8 @@ def read(library: str) -> Reading:
                 nv.nvmlShutdown()
     except nv.NVMLError as error:
         reading = Reading(error=error.value, problem=printable(str(error), 300))
-    reading.holds_device = _holds_device()
+    reading.holds_device = any("/dev/nvidia" in path for path in open_files(Path("/proc/self")))
     return reading
-
-
-def _holds_device() -> bool:
-    for descriptor in os.scandir("/proc/self/fd"):
-        with suppress(OSError):
-            if "/dev/nvidia" in os.readlink(descriptor.path):  # noqa: PTH115
-                return True
-    return False
 
 
 def _read_gpu(index: int) -> Gpu:

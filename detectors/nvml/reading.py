@@ -19,7 +19,7 @@ class Error(IntEnum):
     VERSION_MISMATCH = 18
 
 
-LOST = {
+LOST: dict[int | None, str] = {
     Error.GPU_IS_LOST: "the driver can no longer reach it",
     Error.INSUFFICIENT_POWER: "its power cables are not properly attached",
     Error.IRQ_ISSUE: "its interrupts do not arrive",

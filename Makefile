@@ -5,7 +5,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: help demo test lint bench docs lock image clean
+.PHONY: help demo test lint bench generate lock image clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## \(.*\)/\1\t\2/p' Makefile
@@ -28,7 +28,8 @@ bench: .venv/.dev ## Measure time to taint, memory, CPU and scan speed
 	$(BIN)/python -m benchmarks.probe
 	$(BIN)/python -m benchmarks.scan
 
-docs: .venv/.testbed ## Regenerate the reference tables in docs/
+generate: .venv/.testbed ## Regenerate the tables in docs/, and what derives from the chart
+	$(BIN)/python -m tests.manifests
 	$(BIN)/python -m tests.reference
 
 lock: .venv/.testbed ## Pin the dependencies in requirements/ after a change to pyproject.toml

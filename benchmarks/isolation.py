@@ -70,7 +70,7 @@ def measure(directory, rounds, pods):
         node.start().wait_seeing()
         idle_mib = node.resident_mib()
         kubelet.register_node(cluster, "bare")
-        client = new_client_from_config(str(cluster.agent_kubeconfig))
+        client = new_client_from_config(str(cluster.kubeconfig))
 
         def bare_patch(taints):
             request = client.param_serialize(

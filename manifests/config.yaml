@@ -1,7 +1,6 @@
 # Every key is described in docs/configuration.md.
 
-# observe logs and exports what it would do, and writes nothing to the cluster.
-# heal also drains and repairs, and needs rbac-heal.yaml.
+# observe, isolate or heal. Name the rights of the same mode in kustomization.yaml.
 mode: isolate
 
 # Where the GPU Operator runs DCGM. See docs/checks.md for what else it needs.

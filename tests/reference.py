@@ -1,4 +1,4 @@
-"""Generates the reference tables in docs/ from the code. `make docs` runs it."""
+"""Generates the reference tables in docs/ from the code. `make generate` runs it."""
 
 import re
 from itertools import groupby

@@ -57,6 +57,8 @@ class Healer:
         step = healing.step if healing else None
         if healing and step is not Step.DIAGNOSE:
             self._examiner.cancel()
+        if plan.action is not Action.TAKE_SLOT:
+            self._warden.metrics.healing.waiting_for_slot.set(0)
         self._cluster.resume_clients()
         if plan.evict:
             self._cluster.record()
@@ -111,7 +113,9 @@ class Healer:
         assert plan.state.healing
         match plan.action:
             case Action.TAKE_SLOT:
-                return 0 if self._cluster.take_slot() else self._patience(plan.state.healing.since)
+                has_slot = self._cluster.take_slot()
+                self._warden.metrics.healing.waiting_for_slot.set(not has_slot)
+                return 0 if has_slot else self._patience(plan.state.healing.since)
             case Action.RELEASE_SLOT:
                 self._cluster.release_slot()
                 return self._patience(plan.state.healing.since)

@@ -30,6 +30,9 @@ class HealingMetrics:
         self.boot_check_waiting = gauge(
             "boot_check_waiting", "1 while the check after boot cannot run."
         )
+        self.waiting_for_slot = gauge(
+            "waiting_for_slot", "1 while healing is refused a slot in the fleet's budget."
+        )
         self._seconds = counter("healing_step_seconds", "Time in steps that have ended.", "step")
         self._repairs = counter("repairs", "Resets and reboots begun.", "repair")
         self._results = counter("healings", "Ends of healing: success, finished, failed.", "result")

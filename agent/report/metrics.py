@@ -81,6 +81,7 @@ class Metrics:
             "kernel_records_recovered", "Records missing from the ring and found in the journal."
         )
         self.healing = HealingMetrics(self.registry)
+        self.drilled_at = self._gauge("drill_time_seconds", "When the last drill began, or 0.")
         self.api_requests = self._counter(
             "api_requests", "Requests to the API server.", "operation"
         )

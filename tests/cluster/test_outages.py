@@ -9,9 +9,8 @@ from agent.cluster.api import Api
 from agent.cluster.node_watch import NodeCopy, NodeWatch
 from agent.report.metrics import Metrics
 from tests.testbed import driver, kubelet
-from tests.testbed.cluster import Cluster
+from tests.testbed.cluster import EVERY_RIGHT, Cluster
 from tests.testbed.processes import wait_until
-from tests.testbed.programs import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -68,17 +67,12 @@ def test_a_frozen_api_server_times_out_and_is_tried_again(node, cluster):
 
 
 def test_a_rotated_token_is_picked_up(node, cluster):
-    def token_until_deleted(secret):
-        cluster.kubectl("create", "secret", "generic", secret, "-n", "gpuwarden")
-        binding = "--bound-object-kind=Secret", f"--bound-object-name={secret}"
-        return cluster.token("gpuwarden", *binding)
-
     token = node.directory / "token"
-    token.write_text(old := token_until_deleted("old"))
+    token.write_text(old := cluster.agent_token(node.name, "old"))
     kubeconfig = cluster.write_kubeconfig(node.directory / "kubeconfig", tokenFile=str(token))
     node.start(f"--kubeconfig={kubeconfig}")
-    token.write_text(token_until_deleted("new"))
-    cluster.kubectl("delete", "secret", "old", "-n", "gpuwarden")
+    token.write_text(cluster.agent_token(node.name, "new"))
+    cluster.kubectl("delete", "pod", "old", "-n", "gpuwarden", "--force")
     node.wait(lambda: not cluster.accepts(old), "the old token is refused")
     node.log(driver.xid(79))
     node.wait_isolated()
@@ -106,7 +100,7 @@ def test_an_expired_watch_starts_afresh_without_a_warning(node, cluster):
             return versions.pop() if versions else super()._list()
 
     versions, copy = [expired], NodeCopy(on_change)
-    watch = StaleAtFirst(Api(cluster.agent_kubeconfig, metrics), node.name, copy)
+    watch = StaleAtFirst(Api(node.kubeconfig, metrics), node.name, copy)
     with pytest.raises(Enough):
         watch.run()
     gone = {"operation": "watch_node", "code": "410"}
@@ -118,7 +112,7 @@ def test_a_refusal_that_has_passed_is_forgotten_though_the_node_does_not_change(
     """An API server that is starting refuses everyone until it has read its roles."""
     # It ends when the test's Node is deleted.
     copy = NodeCopy(on_change=lambda: copy.node or sys.exit())
-    watch = NodeWatch(Api(cluster.agent_kubeconfig, Metrics("isolate")), node.name, copy)
+    watch = NodeWatch(Api(node.kubeconfig, Metrics("isolate")), node.name, copy)
 
     def run():
         with suppress(SystemExit):
@@ -129,5 +123,5 @@ def test_a_refusal_that_has_passed_is_forgotten_though_the_node_does_not_change(
         threading.Thread(target=run, daemon=True).start()
         wait_until(lambda: watch.trouble.refused, "the refusal")
     finally:
-        cluster.kubectl("apply", "-f", ROOT / "manifests/rbac.yaml")
+        cluster.install(**EVERY_RIGHT)
     assert wait_until(lambda: watch.trouble.problem is None, "the watch to recover")

@@ -1,11 +1,10 @@
 import pytest
 
 from tests.testbed import dcgm, driver
+from tests.testbed.cluster import STARTUP_TAINT
 from tests.testbed.gpus import LOST
 from tests.testbed.healing import quick
 from tests.testbed.tools import diag_output
-
-STARTUP = "example.com/gpu-unchecked"
 
 
 def start(node, with_dcgm=True, **config):
@@ -123,7 +122,10 @@ def test_without_nvml_a_quiet_log_passes(new_node):
 
 
 def register_unchecked(node):
-    taints = [{"key": STARTUP, "effect": "NoSchedule"}, {"key": "other", "effect": "NoSchedule"}]
+    taints = [
+        {"key": STARTUP_TAINT, "effect": "NoSchedule"},
+        {"key": "other", "effect": "NoSchedule"},
+    ]
     node.cluster.patch(node.path, {"spec": {"taints": taints}})
     return lambda: [taint["key"] for taint in node.taints]
 
@@ -131,9 +133,9 @@ def register_unchecked(node):
 def test_the_startup_taint_is_lifted_only_by_a_pass_and_each_boot_is_checked_once(node):
     taints = register_unchecked(node)
     node.tools.diag_says("Cannot connect", status=235)
-    start(node, mode="isolate", validate__startup_taint=STARTUP, validate__on_boot=True)
+    start(node, mode="isolate", validate__startup_taint=STARTUP_TAINT, validate__on_boot=True)
     node.wait(lambda: len(node.tools.diags) == 2)
-    assert (taints(), node.metric("boot_check_waiting")) == ([STARTUP, "other"], 1)
+    assert (taints(), node.metric("boot_check_waiting")) == ([STARTUP_TAINT, "other"], 1)
     node.tools.diag_says(diag_output())
     node.wait(lambda: taints() == ["other"])
     runs = len(node.tools.diags)
@@ -146,9 +148,9 @@ def test_the_startup_taint_is_lifted_only_by_a_pass_and_each_boot_is_checked_onc
 def test_a_node_that_fails_the_check_after_boot_is_isolated(node):
     taints = register_unchecked(node)
     node.tools.diag_says(diag_output(failing=3), status=205)
-    start(node, mode="isolate", validate__startup_taint=STARTUP)
+    start(node, mode="isolate", validate__startup_taint=STARTUP_TAINT)
     node.wait_isolated()
-    assert STARTUP in taints()
+    assert STARTUP_TAINT in taints()
 
 
 def test_the_gpu_that_was_broken_is_waited_for_and_never_left_out(node):

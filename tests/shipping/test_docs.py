@@ -12,7 +12,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_tables_match_the_code_and_links_lead_somewhere(page):
     text = page.read_text()
-    assert text == regenerated(text), "run: make docs"
+    assert text == regenerated(text), "run: make generate"
     links = re.findall(r"\]\((?!https?:)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
 

@@ -1,4 +1,4 @@
-"""etcd, kube-apiserver and kube-scheduler on loopback, with the shipped manifests applied."""
+"""etcd, kube-apiserver and kube-scheduler on loopback, with the shipped chart installed."""
 
 import json
 import secrets
@@ -7,12 +7,24 @@ from contextlib import ExitStack
 
 import urllib3
 
-from tests.testbed.processes import Process, free_port
-from tests.testbed.programs import ROOT, program
+from tests.testbed.chart import CHART, helm
+from tests.testbed.processes import Process, free_port, wait_until
+from tests.testbed.programs import program
 
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
+AGENTS = "/api/v1/namespaces/gpuwarden"
+STARTUP_TAINT = "example.com/gpu-unchecked"
+# Every right that a test's own config may call for.
+EVERY_RIGHT = {
+    "mode": "heal",
+    "config": {
+        "drain": {"force": True, "annotate_pods": True},
+        "validate": {"startup_taint": STARTUP_TAINT},
+    },
+    "admissionPolicy": {"formerNames": ["example.com/broken"]},
+}
 
 
 class Refused(Exception):
@@ -22,8 +34,10 @@ class Refused(Exception):
 
 
 class Cluster:
-    def __init__(self, directory):
+    def __init__(self, directory, values=EVERY_RIGHT):
+        """With no values, nothing is installed."""
         self.directory = directory
+        self._values = values
         self.port = free_port()
         self.url = f"https://127.0.0.1:{self.port}"
         self.ca = directory / "certs" / "apiserver.crt"
@@ -64,10 +78,30 @@ class Cluster:
         )
         self.start_api_server()
         self.spawn_controller("kube-scheduler")
-        self.kubectl("apply", "-k", ROOT / "manifests")
-        self.kubectl("apply", "-f", ROOT / "manifests/rbac-heal.yaml")
         self.create_namespace("default")
-        self.agent_kubeconfig = self.write_kubeconfig(here / "agent.kubeconfig", token=self.token())
+        if self._values is not None:
+            self.install(**self._values)
+            self.wait_for_policy()
+
+    def helm(self, *arguments, **options):
+        return helm(f"--kubeconfig={self.kubeconfig}", "-n", "gpuwarden", *arguments, **options)
+
+    def install(self, **values):
+        self.helm("upgrade", "--install", "--create-namespace", "gpuwarden", CHART, values=values)
+
+    def wait_for_policy(self):
+        """The API server takes up to a second to load one."""
+        event = {"metadata": {"name": "probe"}, "involvedObject": {"kind": "Node", "name": "any"}}
+        token = self.token()
+
+        def is_refused():
+            try:
+                path = "/api/v1/namespaces/default/events?dryRun=All"
+                self.open("POST", path, event, token=token).read()
+            except Refused as refusal:
+                return "An agent may" in str(refusal)
+
+        wait_until(is_refused, "the admission policy")
 
     def spawn(self, name, *flags):
         process = Process([program(name), *flags], self.directory / f"{name}.log")
@@ -120,9 +154,23 @@ class Cluster:
         path.write_text(json.dumps(config))
         return path
 
-    def token(self, account="gpuwarden", *flags):
-        create = "create", "token", account, "-n", "gpuwarden", "--duration=12h"
-        return self.kubectl(*create, *flags).strip()
+    def token(self, account="gpuwarden"):
+        """Bound to no pod, and so to no node."""
+        return self.kubectl("create", "token", account, "-n", "gpuwarden", "--duration=12h").strip()
+
+    def agent_token(self, node, pod=None):
+        """As the kubelet would get it, for a pod that stands for the DaemonSet's on that node."""
+        owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "stand-in", "uid": "none"}
+        metadata = {
+            "name": pod or f"agent-{node}",
+            "ownerReferences": [owner | {"controller": True}],
+        }
+        containers = [{"name": "gpuwarden", "image": "gpuwarden"}]
+        spec = {"nodeName": node, "serviceAccountName": "gpuwarden", "containers": containers}
+        self.create(f"{AGENTS}/pods", {"metadata": metadata, "spec": spec})
+        bound = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"]}
+        request = {"spec": {"boundObjectRef": bound, "expirationSeconds": 12 * 3600}}
+        return self.create(f"{AGENTS}/serviceaccounts/gpuwarden/token", request)["status"]["token"]
 
     def accepts(self, token):
         headers = {"Authorization": f"Bearer {token}"}
@@ -142,11 +190,14 @@ class Cluster:
             raise Refused(done.returncode, done.stderr)
         return done.stdout
 
-    def open(self, method, path, body=None, content_type="application/json", **query):
+    def open(self, method, path, body=None, content_type="application/json", token=None, **query):
         response = self._http.request(
             method,
             self.url + path,
-            headers={"Authorization": f"Bearer {self._token}", "Content-Type": content_type},
+            headers={
+                "Authorization": f"Bearer {token or self._token}",
+                "Content-Type": content_type,
+            },
             **({"fields": query} if body is None else {"body": json.dumps(body)}),
             timeout=60,
             preload_content=False,

@@ -38,6 +38,8 @@ class GpuNode:
         self.agent = self.gpus = None
         self._starts = 0
         kubelet.register_node(cluster, name, **labels)
+        self.token = cluster.agent_token(name)
+        self.kubeconfig = cluster.write_kubeconfig(directory / "kubeconfig", token=self.token)
 
     def __enter__(self):
         return self
@@ -60,7 +62,7 @@ class GpuNode:
             program,
             "run",
             f"--node-name={self.name}",
-            f"--kubeconfig={self.cluster.agent_kubeconfig}",
+            f"--kubeconfig={self.kubeconfig}",
             f"--kmsg={self.machine.kmsg}",
             f"--host-root={self.machine.root}",
             f"--state-dir={self.state_file.parent}",

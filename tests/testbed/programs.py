@@ -9,7 +9,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PREFIX = ROOT / ".testbed"
-PACKAGES = ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd", "prometheus", "openssl"]
+PACKAGES = [
+    *("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "kubernetes-helm 4.*"),
+    *("etcd", "prometheus", "openssl"),
+]
 _STAMP = PREFIX / "packages.txt"
 
 
@@ -27,7 +30,7 @@ def program(name):
 async def _install():
     from rattler import VirtualPackage, install, solve
 
-    print("Fetching etcd, Kubernetes and Prometheus from conda-forge", flush=True)
+    print("Fetching etcd, Kubernetes, Helm and Prometheus from conda-forge", flush=True)
     shutil.rmtree(PREFIX, ignore_errors=True)
     records = await solve(["conda-forge"], PACKAGES, virtual_packages=VirtualPackage.detect())
     await install(records, PREFIX, show_progress=False)

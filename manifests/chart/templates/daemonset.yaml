@@ -1,0 +1,113 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "gpuwarden.metadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "gpuwarden.labels" . | nindent 6 }}
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "gpuwarden.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        gpuwarden/config-checksum: {{ include "gpuwarden.config" . | sha256sum | quote }}
+        {{- if not .Values.serviceMonitor.enabled }}
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9500"
+        {{- end }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      enableServiceLinks: false
+      # Otherwise NVML does not tell the host's pids of the processes on a GPU.
+      hostPID: true
+      nodeSelector:
+        {{- include "gpuwarden.nodeSelector" . | nindent 8 }}
+      {{- with .Values.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      # Every taint, its own included: it has to run where things are wrong.
+      tolerations:
+        - operator: Exists
+      # No RuntimeClass and no GPU request: NVIDIA's runtime cannot start a container on a GPU
+      # that needs a reset.
+      containers:
+        - name: gpuwarden
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [run]
+          # Not flags, so that a command under `kubectl exec` has the same settings.
+          env:
+            - {name: GPUWARDEN_CONFIG, value: /etc/gpuwarden/config.yaml}
+            - {name: GPUWARDEN_HOST_ROOT, value: /host}
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            # For nodes where NVIDIA's runtime is the default one.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          securityContext:
+            # Only a privileged container may open /dev/kmsg.
+            privileged: true
+            readOnlyRootFilesystem: true
+          ports:
+            - {name: http, containerPort: 9500}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: config, mountPath: /etc/gpuwarden, readOnly: true}
+            - {name: kmsg, mountPath: /dev/kmsg}
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: state, mountPath: /var/lib/gpuwarden}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ .Release.Name }}}
+        - name: kmsg
+          hostPath: {path: /dev/kmsg}
+        - name: host
+          hostPath: {path: /, type: Directory}
+        - name: state
+          hostPath: {path: {{ .Values.stateDir | quote }}, type: DirectoryOrCreate}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- if .Values.priorityQuota }}
+---
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  {{- include "gpuwarden.metadata" . | nindent 2 }}
+spec:
+  hard: {pods: 100k}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [{{ .Values.priorityClassName }}]}
+{{- end }}

@@ -1,0 +1,132 @@
+{{- if and .Values.admissionPolicy.enabled (ne .Values.mode "observe") }}
+{{- $config := .Values.config }}
+{{- $former := .Values.admissionPolicy.formerNames }}
+{{- $keys := prepend $former (dig "node" "anomaly_key" "alibabacloud.com/node-anomaly" $config) }}
+{{- $types := list "NodeAnomaly" "FaultHealing" "GPUMonitorBlind" }}
+{{- $npd := dig "node" "npd_condition" true $config | toString }}
+{{- if has (lower $npd) (list "true" "yes" "on") }}
+  {{- $types = append $types "GPUProblem" }}
+{{- else if not (has (lower $npd) (list "false" "no" "off" "")) }}
+  {{- $types = append $types $npd }}
+{{- end }}
+{{- $rename := "After a rename, add the old name to the chart's admissionPolicy.formerNames." }}
+
+{{- include "gpuwarden.policy" (dict "root" . "name" "node" "resource" "nodes" "operations" "UPDATE") }}
+    - name: keys
+      expression: {{ toJson $keys | squote }}
+    {{- include "gpuwarden.changesOf" "labels" | nindent 4 }}
+    {{- include "gpuwarden.changesOf" "annotations" | nindent 4 }}
+    - name: otherTaints
+      expression: >-
+        object.spec.?taints.orValue([]).filter(t,
+          !(t.key in variables.keys && t.effect == 'NoSchedule'))
+    - name: oldOtherTaints
+      expression: >-
+        oldObject.spec.?taints.orValue([]).filter(t,
+          !(t.key in variables.keys && t.effect == 'NoSchedule'))
+  validations:
+    - expression: request.name == variables.node
+      reason: Forbidden
+      message: An agent may change only the Node that its pod runs on.
+    - expression: >-
+        variables.changedLabels.all(k, k in variables.keys ||
+          k.startsWith('nvidia.com/gpu.deploy.') &&
+          [variables.oldLabels, variables.labels].all(labels,
+            labels[?k].orValue('') in ['true', 'paused-for-gpuwarden-reset']))
+      reason: Forbidden
+      message: An agent may not change that label. {{ $rename }}
+    # An operator's word may be taken away once it is acted on, and never forged.
+    - expression: >-
+        variables.changedAnnotations.all(k,
+          k in ['gpuwarden/state', 'gpuwarden/scale-down-disabled'] ||
+          k in ['gpuwarden/clear', 'gpuwarden/repaired'] && !(k in variables.annotations) ||
+          k == 'cluster-autoscaler.kubernetes.io/scale-down-disabled' &&
+          (!(k in variables.oldAnnotations) ||
+            'gpuwarden/scale-down-disabled' in variables.oldAnnotations))
+      reason: Forbidden
+      message: An agent may not change that annotation.
+    - expression: >-
+        variables.otherTaints == variables.oldOtherTaints
+        {{- with dig "validate" "startup_taint" "" $config }} ||
+        variables.otherTaints == variables.oldOtherTaints.filter(t, t.key != {{ squote . }})
+        {{- end }}
+      reason: Forbidden
+      message: An agent may not change that taint. {{ $rename }}
+    - expression: >-
+        {{- include "gpuwarden.sameBut" (list "spec" "taints") | nindent 8 }}
+      reason: Forbidden
+      message: An agent may not cordon its Node, or change anything in its spec but taints.
+    - expression: >-
+        {{- include "gpuwarden.sameBut" (list "metadata" "labels" "annotations" "managedFields") | nindent 8 }}
+      reason: Forbidden
+      message: An agent may not change its Node's owners or finalizers.
+
+{{- include "gpuwarden.policy" (dict "root" . "name" "node-status" "resource" "nodes/status" "operations" "UPDATE") }}
+    - name: types
+      expression: {{ concat $types $former | toJson | squote }}
+    - name: others
+      expression: object.status.?conditions.orValue([]).filter(c, !(c.type in variables.types))
+    - name: oldOthers
+      expression: oldObject.status.?conditions.orValue([]).filter(c, !(c.type in variables.types))
+  validations:
+    - expression: request.name == variables.node
+      reason: Forbidden
+      message: An agent may change only the Node that its pod runs on.
+    - expression: variables.others == variables.oldOthers
+      reason: Forbidden
+      message: An agent may not change that condition. {{ $rename }}
+    # Labels can be changed through the status too.
+    - expression: >-
+        {{- include "gpuwarden.sameBut" (list "status" "conditions") | nindent 8 }} &&
+        {{- include "gpuwarden.sameBut" (list "metadata" "managedFields") | nindent 8 }}
+      reason: Forbidden
+      message: Through its Node's status, an agent may change only conditions.
+
+{{- include "gpuwarden.policy" (dict "root" . "name" "pods" "resource" "pods" "operations" "UPDATE, DELETE") }}
+    {{- include "gpuwarden.changesOf" "annotations" | nindent 4 }}
+  validations:
+    - expression: oldObject.spec.?nodeName.orValue('') == variables.node
+      reason: Forbidden
+      message: An agent may change only the pods on its own node.
+    - expression: >-
+        request.operation == 'DELETE' ||
+        variables.changedAnnotations.all(k, k == 'gpuwarden/evict-at') &&
+        object.spec == oldObject.spec &&
+        {{- include "gpuwarden.sameBut" (list "metadata" "annotations" "managedFields") | nindent 8 }}
+      reason: Forbidden
+      message: Of a pod, an agent may change only the annotation gpuwarden/evict-at.
+
+{{- include "gpuwarden.policy" (dict "root" . "name" "events" "resource" "events" "operations" "CREATE, UPDATE") }}
+  validations:
+    - expression: >-
+        (request.operation == 'CREATE' ? [object] : [object, oldObject]).all(event,
+          event.?source.?component.orValue('') == 'gpuwarden' &&
+          event.?source.?host.orValue('') == variables.node)
+      reason: Forbidden
+      message: An agent may write only Events that name gpuwarden and its node as their source.
+    - expression: >-
+        object.involvedObject.kind == 'Pod' ||
+        object.involvedObject.kind == 'Node' && object.involvedObject.name == variables.node
+      reason: Forbidden
+      message: An agent may write Events only about pods and its own Node.
+
+{{- include "gpuwarden.policy" (dict "root" . "name" "leases" "group" "coordination.k8s.io" "resource" "leases" "operations" "CREATE, UPDATE, DELETE") }}
+    - name: lease
+      expression: "request.operation == 'DELETE' ? oldObject : object"
+  validations:
+    - expression: >-
+        variables.lease.metadata.name.matches('^gpuwarden-(repair-[0-9]+|admission)$') &&
+        variables.lease.spec.?holderIdentity.orValue('') == variables.node
+      reason: Forbidden
+      message: An agent may hold only the budget's Leases, and only in its own node's name.
+
+{{- if eq .Values.mode "heal" }}
+{{- /* An Eviction does not say where its pod runs, so each pod of the namespace is a parameter. */}}
+{{- include "gpuwarden.policy" (dict "root" . "name" "evictions" "resource" "pods/eviction" "operations" "CREATE" "podsAsParams" true) }}
+  validations:
+    - expression: >-
+        params.metadata.name != request.name || params.spec.?nodeName.orValue('') == variables.node
+      reason: Forbidden
+      message: An agent may evict only the pods on its own node.
+{{- end }}
+{{- end }}

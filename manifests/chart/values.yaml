@@ -1,0 +1,59 @@
+# observe writes nothing to the cluster. isolate marks the Node and warns its pods. heal also
+# drains and repairs. The agent gets the rights of its mode and no more.
+mode: isolate
+
+image:
+  # There is no public image: build one, push it, and name it here.
+  repository: gpuwarden
+  # Empty, it is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The agent's config file, with nested keys. See docs/configuration.md.
+config: {}
+
+# The GPU nodes. Empty, it is nvidia.com/gpu.present=true. fleet.selector follows it.
+nodeSelector: {}
+affinity: {}
+
+# No CPU limit: throttling would delay the taint.
+resources:
+  requests: {cpu: 10m, memory: 96Mi}
+  limits: {memory: 256Mi}
+
+# On the host.
+stateDir: /var/lib/gpuwarden
+maxUnavailable: 10%
+priorityClassName: system-node-critical
+# GKE admits that priority class only in a namespace that has a ResourceQuota for it.
+priorityQuota: false
+podLabels: {}
+podAnnotations: {}
+# For plugins and site checks.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+admissionPolicy:
+  # Confines each agent to its own Node and pods. It needs Kubernetes 1.30. See docs/security.md.
+  enabled: true
+  # Further label and taint keys and condition types that count as the agent's. After a change of
+  # node.anomaly_key or node.npd_condition, list the old name here, so that it can be removed.
+  formerNames: []
+
+# These two need the Prometheus Operator. Its selectors usually ask for a label.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Where your people can read docs/runbook.md.
+  runbookUrl: docs/runbook.md
+
+# A ConfigMap for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}

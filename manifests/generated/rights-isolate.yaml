@@ -1,0 +1,347 @@
+# Made from ../chart by `make generate`. Do not edit.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuwarden
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - nodes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - nodes
+  - nodes/status
+  verbs:
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuwarden
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: gpuwarden
+subjects:
+- kind: ServiceAccount
+  name: gpuwarden
+  namespace: gpuwarden
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpuwarden
+  namespace: gpuwarden
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - list
+  - create
+  - update
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpuwarden
+  namespace: gpuwarden
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: gpuwarden
+subjects:
+- kind: ServiceAccount
+  name: gpuwarden
+  namespace: gpuwarden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuwarden-node
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - nodes
+      operations:
+      - UPDATE
+  matchConditions:
+  - name: is-an-agent
+    expression: request.userInfo.username == 'system:serviceaccount:gpuwarden:gpuwarden'
+  variables:
+  - name: node
+    expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue(['(none)'])[0]
+  - name: keys
+    expression: '["alibabacloud.com/node-anomaly"]'
+  - name: labels
+    expression: object.metadata.?labels.orValue({})
+  - name: oldLabels
+    expression: oldObject.metadata.?labels.orValue({})
+  - name: changedLabels
+    expression: 'variables.labels == variables.oldLabels ? [] : variables.labels.filter(k, variables.oldLabels[?k]
+      != variables.labels[?k]) + variables.oldLabels.filter(k, !(k in variables.labels))'
+  - name: annotations
+    expression: object.metadata.?annotations.orValue({})
+  - name: oldAnnotations
+    expression: oldObject.metadata.?annotations.orValue({})
+  - name: changedAnnotations
+    expression: 'variables.annotations == variables.oldAnnotations ? [] : variables.annotations.filter(k,
+      variables.oldAnnotations[?k] != variables.annotations[?k]) + variables.oldAnnotations.filter(k,
+      !(k in variables.annotations))'
+  - name: otherTaints
+    expression: "object.spec.?taints.orValue([]).filter(t,\n  !(t.key in variables.keys && t.effect\
+      \ == 'NoSchedule'))"
+  - name: oldOtherTaints
+    expression: "oldObject.spec.?taints.orValue([]).filter(t,\n  !(t.key in variables.keys && t.effect\
+      \ == 'NoSchedule'))"
+  validations:
+  - expression: request.name == variables.node
+    reason: Forbidden
+    message: An agent may change only the Node that its pod runs on.
+  - expression: "variables.changedLabels.all(k, k in variables.keys ||\n  k.startsWith('nvidia.com/gpu.deploy.')\
+      \ &&\n  [variables.oldLabels, variables.labels].all(labels,\n    labels[?k].orValue('') in ['true',\
+      \ 'paused-for-gpuwarden-reset']))"
+    reason: Forbidden
+    message: An agent may not change that label. After a rename, add the old name to the chart's admissionPolicy.formerNames.
+  - expression: "variables.changedAnnotations.all(k,\n  k in ['gpuwarden/state', 'gpuwarden/scale-down-disabled']\
+      \ ||\n  k in ['gpuwarden/clear', 'gpuwarden/repaired'] && !(k in variables.annotations) ||\n\
+      \  k == 'cluster-autoscaler.kubernetes.io/scale-down-disabled' &&\n  (!(k in variables.oldAnnotations)\
+      \ ||\n    'gpuwarden/scale-down-disabled' in variables.oldAnnotations))"
+    reason: Forbidden
+    message: An agent may not change that annotation.
+  - expression: variables.otherTaints == variables.oldOtherTaints
+    reason: Forbidden
+    message: An agent may not change that taint. After a rename, add the old name to the chart's admissionPolicy.formerNames.
+  - expression: "dyn(object.spec).all(k, k in [\"taints\"] ||\n  (k in dyn(oldObject.spec) && dyn(oldObject.spec)[k]\
+      \ == dyn(object.spec)[k])) &&\ndyn(oldObject.spec).all(k, k in [\"taints\"] || k in dyn(object.spec))"
+    reason: Forbidden
+    message: An agent may not cordon its Node, or change anything in its spec but taints.
+  - expression: "dyn(object.metadata).all(k, k in [\"labels\",\"annotations\",\"managedFields\"] ||\n\
+      \  (k in dyn(oldObject.metadata) && dyn(oldObject.metadata)[k] == dyn(object.metadata)[k]))\
+      \ &&\ndyn(oldObject.metadata).all(k, k in [\"labels\",\"annotations\",\"managedFields\"] ||\
+      \ k in dyn(object.metadata))"
+    reason: Forbidden
+    message: An agent may not change its Node's owners or finalizers.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuwarden-node-status
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - nodes/status
+      operations:
+      - UPDATE
+  matchConditions:
+  - name: is-an-agent
+    expression: request.userInfo.username == 'system:serviceaccount:gpuwarden:gpuwarden'
+  variables:
+  - name: node
+    expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue(['(none)'])[0]
+  - name: types
+    expression: '["NodeAnomaly","FaultHealing","GPUMonitorBlind","GPUProblem"]'
+  - name: others
+    expression: object.status.?conditions.orValue([]).filter(c, !(c.type in variables.types))
+  - name: oldOthers
+    expression: oldObject.status.?conditions.orValue([]).filter(c, !(c.type in variables.types))
+  validations:
+  - expression: request.name == variables.node
+    reason: Forbidden
+    message: An agent may change only the Node that its pod runs on.
+  - expression: variables.others == variables.oldOthers
+    reason: Forbidden
+    message: An agent may not change that condition. After a rename, add the old name to the chart's
+      admissionPolicy.formerNames.
+  - expression: "dyn(object.status).all(k, k in [\"conditions\"] ||\n  (k in dyn(oldObject.status)\
+      \ && dyn(oldObject.status)[k] == dyn(object.status)[k])) &&\ndyn(oldObject.status).all(k, k\
+      \ in [\"conditions\"] || k in dyn(object.status)) && dyn(object.metadata).all(k, k in [\"managedFields\"\
+      ] ||\n  (k in dyn(oldObject.metadata) && dyn(oldObject.metadata)[k] == dyn(object.metadata)[k]))\
+      \ &&\ndyn(oldObject.metadata).all(k, k in [\"managedFields\"] || k in dyn(object.metadata))"
+    reason: Forbidden
+    message: Through its Node's status, an agent may change only conditions.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuwarden-pods
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods
+      operations:
+      - UPDATE
+      - DELETE
+  matchConditions:
+  - name: is-an-agent
+    expression: request.userInfo.username == 'system:serviceaccount:gpuwarden:gpuwarden'
+  variables:
+  - name: node
+    expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue(['(none)'])[0]
+  - name: annotations
+    expression: object.metadata.?annotations.orValue({})
+  - name: oldAnnotations
+    expression: oldObject.metadata.?annotations.orValue({})
+  - name: changedAnnotations
+    expression: 'variables.annotations == variables.oldAnnotations ? [] : variables.annotations.filter(k,
+      variables.oldAnnotations[?k] != variables.annotations[?k]) + variables.oldAnnotations.filter(k,
+      !(k in variables.annotations))'
+  validations:
+  - expression: oldObject.spec.?nodeName.orValue('') == variables.node
+    reason: Forbidden
+    message: An agent may change only the pods on its own node.
+  - expression: "request.operation == 'DELETE' || variables.changedAnnotations.all(k, k == 'gpuwarden/evict-at')\
+      \ && object.spec == oldObject.spec && dyn(object.metadata).all(k, k in [\"annotations\",\"managedFields\"\
+      ] ||\n  (k in dyn(oldObject.metadata) && dyn(oldObject.metadata)[k] == dyn(object.metadata)[k]))\
+      \ &&\ndyn(oldObject.metadata).all(k, k in [\"annotations\",\"managedFields\"] || k in dyn(object.metadata))"
+    reason: Forbidden
+    message: Of a pod, an agent may change only the annotation gpuwarden/evict-at.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuwarden-events
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - events
+      operations:
+      - CREATE
+      - UPDATE
+  matchConditions:
+  - name: is-an-agent
+    expression: request.userInfo.username == 'system:serviceaccount:gpuwarden:gpuwarden'
+  variables:
+  - name: node
+    expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue(['(none)'])[0]
+  validations:
+  - expression: "(request.operation == 'CREATE' ? [object] : [object, oldObject]).all(event,\n  event.?source.?component.orValue('')\
+      \ == 'gpuwarden' &&\n  event.?source.?host.orValue('') == variables.node)"
+    reason: Forbidden
+    message: An agent may write only Events that name gpuwarden and its node as their source.
+  - expression: object.involvedObject.kind == 'Pod' || object.involvedObject.kind == 'Node' && object.involvedObject.name
+      == variables.node
+    reason: Forbidden
+    message: An agent may write Events only about pods and its own Node.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuwarden-leases
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - coordination.k8s.io
+      apiVersions:
+      - v1
+      resources:
+      - leases
+      operations:
+      - CREATE
+      - UPDATE
+      - DELETE
+  matchConditions:
+  - name: is-an-agent
+    expression: request.userInfo.username == 'system:serviceaccount:gpuwarden:gpuwarden'
+  variables:
+  - name: node
+    expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue(['(none)'])[0]
+  - name: lease
+    expression: 'request.operation == ''DELETE'' ? oldObject : object'
+  validations:
+  - expression: variables.lease.metadata.name.matches('^gpuwarden-(repair-[0-9]+|admission)$') &&
+      variables.lease.spec.?holderIdentity.orValue('') == variables.node
+    reason: Forbidden
+    message: An agent may hold only the budget's Leases, and only in its own node's name.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuwarden-node
+spec:
+  policyName: gpuwarden-node
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuwarden-node-status
+spec:
+  policyName: gpuwarden-node-status
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuwarden-pods
+spec:
+  policyName: gpuwarden-pods
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuwarden-events
+spec:
+  policyName: gpuwarden-events
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuwarden-leases
+spec:
+  policyName: gpuwarden-leases
+  validationActions:
+  - Deny

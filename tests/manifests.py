@@ -1,0 +1,106 @@
+"""Generates kustomize's files from the chart, and the chart's schema from the config's.
+
+`make generate` runs it.
+"""
+
+import json
+
+import yaml
+
+from agent.config.load import keys
+from agent.config.schema import Mode
+from tests.testbed.chart import CHART, render
+
+GENERATED = CHART.parent / "generated"
+_HEADER = "# Made from ../chart by `make generate`. Do not edit.\n"
+_NAMESPACE = {
+    "apiVersion": "v1",
+    "kind": "Namespace",
+    "metadata": {
+        "name": "gpuwarden",
+        "labels": {"pod-security.kubernetes.io/enforce": "privileged"},
+    },
+}
+
+
+def _yaml(objects):
+    return _HEADER + yaml.safe_dump_all(objects, sort_keys=False, width=96)
+
+
+def _kustomize_files():
+    def is_a_right(thing):
+        return thing["apiVersion"].startswith(("rbac.", "admissionregistration."))
+
+    # kustomize makes the ConfigMap, and rolls the pods through its name.
+    agent = [t for t in render() if not is_a_right(t) and t["kind"] != "ConfigMap"]
+    daemon_set = next(thing for thing in agent if thing["kind"] == "DaemonSet")
+    del daemon_set["spec"]["template"]["metadata"]["annotations"]["gpuwarden/config-checksum"]
+    yield "agent.yaml", [_NAMESPACE, *agent]
+    for mode in Mode:
+        yield f"rights-{mode}.yaml", list(filter(is_a_right, render(mode=mode)))
+    monitored = render(serviceMonitor={"enabled": True})
+    yield "service-monitor.yaml", [t for t in monitored if t["kind"] == "ServiceMonitor"]
+
+
+def _record(**properties):
+    return {"type": "object", "additionalProperties": False, "properties": properties}
+
+
+def _config_schema():
+    """The agent judges the values. Only a flag's type matters here, since rights hang on it."""
+    schema = _record()
+    for (*sections, name), field in keys():
+        section = schema
+        for part in sections:
+            section = section["properties"].setdefault(part, _record())
+        kind = {"type": "boolean"} if field.annotation is bool else {}
+        section["properties"][name] = {"description": field.description, **kind}
+    del schema["properties"]["mode"]
+    return schema
+
+
+def _values_schema():
+    text, flag, anything = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
+    labels = {"type": "object", "additionalProperties": text}
+    objects = {"type": "array", "items": anything}
+    name = {"type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9_./-]*$"}
+    schema = _record(
+        mode={"enum": list(Mode)},
+        image=_record(
+            repository={"type": "string", "minLength": 1},
+            tag=text,
+            pullPolicy={"enum": ["Always", "IfNotPresent", "Never"]},
+        ),
+        imagePullSecrets=objects,
+        config=_config_schema(),
+        nodeSelector=labels,
+        affinity=anything,
+        resources=anything,
+        stateDir={"type": "string", "pattern": "^/"},
+        maxUnavailable={"type": ["integer", "string"], "minimum": 1, "pattern": "^[0-9]+%$"},
+        priorityClassName=text,
+        priorityQuota=flag,
+        podLabels=labels,
+        podAnnotations=labels,
+        extraEnv=objects,
+        extraVolumes=objects,
+        extraVolumeMounts=objects,
+        admissionPolicy=_record(enabled=flag, formerNames={"type": "array", "items": name}),
+        serviceMonitor=_record(enabled=flag, interval=text, labels=labels),
+        prometheusRule=_record(enabled=flag, labels=labels, runbookUrl=text),
+        dashboard=_record(enabled=flag, labels=labels),
+        # Helm adds it where this chart is another's dependency.
+        **{"global": anything},
+    )
+    return {"$schema": "http://json-schema.org/draft-07/schema#", **schema}
+
+
+def files():
+    yield CHART / "values.schema.json", json.dumps(_values_schema(), indent=2) + "\n"
+    for name, objects in _kustomize_files():
+        yield GENERATED / name, _yaml(objects)
+
+
+if __name__ == "__main__":
+    for path, text in files():
+        path.write_text(text)

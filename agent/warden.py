@@ -21,7 +21,7 @@ from agent.report.notices import Notices
 from agent.sight import KERNEL_LOG, View, Vision
 from agent.state import polls, transitions
 from agent.state.healing import Step
-from agent.state.model import Ending, MarkNames, State
+from agent.state.model import Ending, State
 from agent.state.transitions import Steering, Terms
 from agent.wellness import Wellness
 from detectors.finding import Kind, Sighting
@@ -196,8 +196,7 @@ class Warden:
         self.reconciled = True
 
     def _started(self, state: State) -> State:
-        node, startup_taint = self._config.node, self._config.validation.startup_taint
-        marks = MarkNames(node.anomaly_key, node.npd_condition, startup_taint or "")
+        marks = transitions.mark_names(self._config)
         return transitions.started(state, self._boot_id, self.policy, marks)
 
     def _saw(self, sighting: Sighting) -> None:

@@ -10,6 +10,9 @@ class Outcome(StrEnum):
     COULD_NOT_RUN = "could not run"
     # It cannot run just now, for a reason that passes by itself.
     WAITING = "waiting"
+    # There was no GPU to run it on.
+    ALL_IN_USE = "all in use"
+    UNSUPPORTED = "unsupported"
 
 
 @dataclass(frozen=True, slots=True)

@@ -74,3 +74,14 @@ def gpuwarden():
         return done
 
     return run
+
+
+@pytest.fixture
+def operator(cluster, gpuwarden):
+    """Runs a command as from an administrator's laptop."""
+    return lambda *arguments: gpuwarden(*arguments, env={"KUBECONFIG": str(cluster.kubeconfig)})
+
+
+@pytest.fixture
+def in_pod(node, gpuwarden):
+    return lambda *arguments: gpuwarden(*arguments, env=node.pod_environment())

@@ -12,6 +12,7 @@ from agent.cluster.notice_sender import NoticeSender
 from agent.cluster.pod_notices import PodNotices
 from agent.cluster.trouble import Trouble
 from agent.config.schema import Config
+from agent.drills import Drills
 from agent.state import announcements
 from agent.state.model import State
 from agent.warden import Warden
@@ -27,6 +28,7 @@ class Announcer:
         api: Api,
         copy: NodeCopy,
         warden: Warden,
+        drills: Drills,
         config: Config,
         pod_notices: PodNotices,
         on_hit: Callable[[Json, Sighting], None],
@@ -34,6 +36,7 @@ class Announcer:
         self._api = api
         self._copy = copy
         self._warden = warden
+        self._drills = drills
         self._annotates = config.drain.annotate_pods
         self._sender = EventSender(api, warden.state.node)
         self._notices = NoticeSender(api, self._sender, warden.notices, on_hit)
@@ -63,7 +66,7 @@ class Announcer:
         state = self._warden.state
         jobs: dict[str, Callable[[], None]] = {
             news.key: partial(self._sender.send, "Node", node, news)
-            for news in announcements.for_node(state)
+            for news in announcements.for_node(state) + self._drills.announcements()
         }
         if state.isolation:
             # A further fault may concern a pod that has been told already.

@@ -42,10 +42,12 @@ class ApiError(Exception):
 class Api:
     """One connection, for one thread. Every request has a timeout, and none retries unseen."""
 
-    def __init__(self, kubeconfig: Path | None, metrics: Metrics) -> None:
-        self._kubeconfig = kubeconfig
+    def __init__(
+        self, kubeconfig: Path | None, metrics: Metrics | None = None, context: str | None = None
+    ) -> None:
+        self._credentials = kubeconfig, context
         self._metrics = metrics
-        self._client = _connect(kubeconfig)
+        self._client = _connect(*self._credentials)
         self.host = str(self._client.configuration.host)
 
     def call(
@@ -97,10 +99,12 @@ class Api:
             except (urllib3.exceptions.HTTPError, ApiException, OSError, ValueError) as error:
                 raise ApiError(0, _root_cause(error)) from None
         except ApiError as error:
-            self._metrics.api_errors.labels(operation, error.status).inc()
+            if self._metrics:
+                self._metrics.api_errors.labels(operation, error.status).inc()
             raise
         finally:
-            self._metrics.api_requests.labels(operation).inc()
+            if self._metrics:
+                self._metrics.api_requests.labels(operation).inc()
 
     def _open(
         self,
@@ -142,13 +146,13 @@ class Api:
     def _reload_credentials(self) -> bool:
         """The token may have been rotated since it was read."""
         try:
-            self._client = _connect(self._kubeconfig)
+            self._client = _connect(*self._credentials)
         except UserError:
             return False
         return True
 
 
-def _connect(kubeconfig: Path | None) -> ApiClient:
+def _connect(kubeconfig: Path | None, context: str | None) -> ApiClient:
     configuration = Configuration()
     file = str(kubeconfig or "")
     in_cluster = not file and "KUBERNETES_SERVICE_HOST" in os.environ
@@ -158,7 +162,9 @@ def _connect(kubeconfig: Path | None) -> ApiClient:
         if in_cluster:
             load_incluster_config(configuration)  # type: ignore[no-untyped-call]
         else:
-            load_kube_config(file, client_configuration=configuration, persist_config=False)  # type: ignore[no-untyped-call]
+            load_kube_config(
+                file, context, client_configuration=configuration, persist_config=False
+            )  # type: ignore[no-untyped-call]
     except Exception as error:  # The loaders let through whatever a malformed file causes.
         if in_cluster:
             cure = "Set automountServiceAccountToken: true on the pod"

@@ -19,6 +19,11 @@ _TURN, _TURN_SECONDS = "gpuwarden-admission", 15.0
 _SIZE_LIFE, _CROWD_LIFE = 60, 12
 
 
+def is_fleet_paused(api: Api, namespace: str) -> bool:
+    found = api.call("get_namespace", "GET", f"/api/v1/namespaces/{namespace}")
+    return PAUSE in found["metadata"].get("annotations", {})
+
+
 class Budget:
     def __init__(self, api: Api, node: str, config: Config, may_hold_slot: bool) -> None:
         self._api = api
@@ -34,10 +39,7 @@ class Budget:
         self._crowded_at = -math.inf
 
     def is_paused(self) -> bool:
-        path = f"/api/v1/namespaces/{self._fleet.namespace}"
-        return PAUSE in self._api.call("get_namespace", "GET", path)["metadata"].get(
-            "annotations", {}
-        )
+        return is_fleet_paused(self._api, self._fleet.namespace)
 
     def renew_slot(self, now: bool = False) -> bool:
         """Whether this node has one. With `now` it is renewed in any case, which proves it."""

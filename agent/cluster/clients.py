@@ -4,7 +4,7 @@ from agent.cluster.api import JSON_PATCH, Api, Json
 from agent.cluster.blame import name_of
 from agent.cluster.pods import tolerates
 
-_LABELS = frozenset(
+LABELS = frozenset(
     f"nvidia.com/gpu.deploy.{client}"
     for client in (
         *("device-plugin", "dcgm", "dcgm-exporter", "gpu-feature-discovery", "mig-manager"),
@@ -24,7 +24,7 @@ def _selected_by(pod: Json) -> set[str]:
     if not any(owner["kind"] == "DaemonSet" for owner in owners):
         return set()
     return {
-        k for k, v in pod["spec"].get("nodeSelector", {}).items() if k in _LABELS and v == "true"
+        k for k, v in pod["spec"].get("nodeSelector", {}).items() if k in LABELS and v == "true"
     }
 
 
@@ -41,7 +41,7 @@ def pause(api: Api, node: Json, running: list[Json]) -> Json:
 
 
 def resume(api: Api, node: Json) -> Json:
-    return _relabel(api, node, set(_LABELS), PAUSED, "true")
+    return _relabel(api, node, set(LABELS), PAUSED, "true")
 
 
 def _relabel(api: Api, node: Json, keys: set[str], old: str, new: str) -> Json:

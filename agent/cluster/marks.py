@@ -18,11 +18,13 @@ MAINTENANCE = "gpuwarden/maintenance"
 CLEAR = "gpuwarden/clear"
 REPAIRED = "gpuwarden/repaired"
 PAUSE = "gpuwarden/pause"
-_NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 # Says that the one above is ours to remove.
-_OWN_NO_SCALE_DOWN = "gpuwarden/scale-down-disabled"
+OWN_NO_SCALE_DOWN = "gpuwarden/scale-down-disabled"
 SUMMARY = "gpuwarden/state"
 _EFFECT = "NoSchedule"
+# The label's and the taint's value. What acts on an isolated node must not act on a drill.
+ISOLATED, DRILL = "true", "drill"
 
 
 def steering_of(node: Json, key: str) -> Steering:
@@ -46,15 +48,23 @@ def _summary(text: str) -> State | None:
         return None
 
 
+def taint_value(node: Json, key: str) -> str | None:
+    taint = next((t for t in node["spec"].get("taints", ()) if is_taint(t, key)), None)
+    if taint is None:
+        return None
+    return DRILL if taint.get("value") == DRILL else ISOLATED
+
+
 def is_tainted(node: Json, key: str) -> bool:
-    return any(_is_taint(taint, key) for taint in node["spec"].get("taints", ()))
+    return taint_value(node, key) == ISOLATED
 
 
-def marks_patch(node: Json, state: State, summary: State | None) -> list[Json]:
+def marks_patch(node: Json, state: State, summary: State | None, drill: bool = False) -> list[Json]:
     """Empty if the Node is right. All in one request, so a clear and its effect are atomic."""
     key = state.marks.key
     renamed_from = summary.marks.key if summary and summary.marks.key != key else None
-    labels: dict[str, str | None] = {key: "true" if state.isolation else None}
+    value = ISOLATED if state.isolation else DRILL if drill else None
+    labels = {key: value}
     if renamed_from:
         labels[renamed_from] = None
     present = node["metadata"].get("annotations", {})
@@ -68,7 +78,7 @@ def marks_patch(node: Json, state: State, summary: State | None) -> list[Json]:
     operations = [
         *_map_patch(node, "labels", labels),
         *_map_patch(node, "annotations", annotations),
-        *_taints_patch(node, state, renamed_from),
+        *_taints_patch(node, state, value, renamed_from),
     ]
     return operations and [*guards, *operations]
 
@@ -76,9 +86,9 @@ def marks_patch(node: Json, state: State, summary: State | None) -> list[Json]:
 def _autoscaler_marks(present: Json, state: State) -> dict[str, str | None]:
     """Cluster Autoscaler would remove an emptied node in mid-repair. A failed one it may have."""
     if not state.healing or state.healing.step in (Step.WAITING, Step.FAILED):
-        is_ours = _OWN_NO_SCALE_DOWN in present
-        return dict.fromkeys((_NO_SCALE_DOWN, _OWN_NO_SCALE_DOWN)) if is_ours else {}
-    return {} if _NO_SCALE_DOWN in present else {_NO_SCALE_DOWN: "true", _OWN_NO_SCALE_DOWN: "true"}
+        is_ours = OWN_NO_SCALE_DOWN in present
+        return dict.fromkeys((NO_SCALE_DOWN, OWN_NO_SCALE_DOWN)) if is_ours else {}
+    return {} if NO_SCALE_DOWN in present else {NO_SCALE_DOWN: "true", OWN_NO_SCALE_DOWN: "true"}
 
 
 def _map_patch(node: Json, name: str, wanted: dict[str, str | None]) -> list[Json]:
@@ -96,19 +106,23 @@ def _map_patch(node: Json, name: str, wanted: dict[str, str | None]) -> list[Jso
     return operations
 
 
-def _taints_patch(node: Json, state: State, renamed_from: str | None) -> list[Json]:
+def _taints_patch(
+    node: Json, state: State, value: str | None, renamed_from: str | None
+) -> list[Json]:
     key, taints = state.marks.key, node["spec"].get("taints", [])
-    unwanted = [name for name in (renamed_from, None if state.isolation else key) if name]
+    is_right = taint_value(node, key) == value
+    unwanted = [name for name in (renamed_from, None if is_right else key) if name]
     is_checked = state.checked_boot == state.position.boot_id
     operations: list[Json] = []
     for index, taint in reversed(list(enumerate(taints))):
         is_passed = taint["key"] == state.marks.startup_taint and is_checked
-        if is_passed or any(_is_taint(taint, name) for name in unwanted):
+        if is_passed or any(is_taint(taint, name) for name in unwanted):
             path = f"/spec/taints/{index}"
             operations += [_test(path, taint), {"op": "remove", "path": path}]
-    if state.isolation and not is_tainted(node, key):
-        since = rfc3339(state.isolation.since)
-        taint = {"key": key, "value": "true", "effect": _EFFECT, "timeAdded": since}
+    if value and not is_right:
+        taint = {"key": key, "value": value, "effect": _EFFECT}
+        if state.isolation:
+            taint["timeAdded"] = rfc3339(state.isolation.since)
         if taints:
             operations.append(_add("/spec/taints/-", taint))
         else:
@@ -116,7 +130,7 @@ def _taints_patch(node: Json, state: State, renamed_from: str | None) -> list[Js
     return operations
 
 
-def _is_taint(taint: Json, key: str) -> bool:
+def is_taint(taint: Json, key: str) -> bool:
     """The same key with another effect is somebody else's."""
     return bool(taint["key"] == key and taint["effect"] == _EFFECT)
 

@@ -8,8 +8,8 @@ from agent.cluster.api import JSON_PATCH, STRATEGIC_PATCH, Api, ApiError, Json
 from agent.cluster.node_watch import NodeCopy
 from agent.cluster.trouble import Trouble, unknown_node
 from agent.config.schema import Config, Mode
+from agent.drills import Drills
 from agent.pacing import Allowance
-from agent.report.metrics import Metrics
 from agent.state.model import State
 from agent.warden import Warden
 
@@ -28,12 +28,13 @@ _TRIES_WHEN_STALE = 5
 
 class NodeWriter:
     def __init__(
-        self, api: Api, copy: NodeCopy, warden: Warden, config: Config, metrics: Metrics
+        self, api: Api, copy: NodeCopy, warden: Warden, drills: Drills, config: Config
     ) -> None:
         self._api = api
         self._copy = copy
         self._warden = warden
-        self._metrics = metrics
+        self._drills = drills
+        self._metrics = warden.metrics
         self._key = config.node.anomaly_key
         self._writes = config.mode is not Mode.OBSERVE
         self._path = f"/api/v1/nodes/{warden.state.node}"
@@ -75,8 +76,9 @@ class NodeWriter:
             self._copy.offer(node := self._read())
         steering = marks.steering_of(node, self._key)
         state = self._warden.steer(steering)
+        drill_seconds = self._drills.seconds_to_mark()
         if self._writes:
-            if delay := self._write(node, state, steering.summary):
+            if delay := self._write(node, state, steering.summary, drill_seconds > 0):
                 return delay
             self._keep_alive()
         self.has_synced = True
@@ -86,17 +88,15 @@ class NodeWriter:
         if not self._writes:
             return _KEEP_ALIVE_SECONDS
         heartbeat = conditions.seconds_to_heartbeat(self._copy.node or node, time.time())
-        return max(0.1, min(heartbeat, self._last_request + _KEEP_ALIVE_SECONDS - time.monotonic()))
+        keep_alive = self._last_request + _KEEP_ALIVE_SECONDS - time.monotonic()
+        return max(0.1, min(heartbeat, keep_alive, drill_seconds or keep_alive))
 
-    def _write(self, node: Json, state: State, summary: State | None) -> float:
+    def _write(self, node: Json, state: State, summary: State | None, drill: bool) -> float:
         """Returns how long to wait if it ran out of allowance, else 0."""
         # A renamed condition goes first: the next patch overwrites the record of its name.
-        old_name = summary.marks.condition if summary else ""
-        if old_name != state.marks.condition and (
-            removal := conditions.removal_patch(node, old_name)
-        ):
+        if removal := conditions.renaming_patch(node, state, summary):
             self._patch_conditions(removal)
-        if operations := marks.marks_patch(node, state, summary):
+        if operations := marks.marks_patch(node, state, summary, drill):
             since = state.isolation.since if state.isolation else None
             new_taint = since not in (None, self._tainted_for)
             if not new_taint and (delay := self._pace()):

@@ -9,14 +9,14 @@ from detectors.backoff import Backoff
 log = logging.getLogger(__name__)
 
 NODE_NAME_CURE = "Set --node-name or $NODE_NAME to a name that 'kubectl get nodes' lists."
-RBAC_CURE = "Apply manifests/rbac.yaml, and run the agent as that ServiceAccount."
+RBAC_CURE = "Run the agent as its ServiceAccount, with the rights of its mode (docs/security.md)."
 
 
 def unknown_node(node: str, host: str) -> str:
     return f"There is no Node named '{node}' at {host}. {NODE_NAME_CURE}"
 
 
-def explain(error: ApiError, doing: str, host: str) -> str:
+def explain(error: ApiError, doing: str, host: str, rights_cure: str = RBAC_CURE) -> str:
     cause = str(error).rstrip(".")
     if error.status == 0 and "SSL" in cause:
         return f"Cannot {doing}: TLS to {host} failed ({cause}). Check the certificates."
@@ -29,7 +29,7 @@ def explain(error: ApiError, doing: str, host: str) -> str:
     if error.status == 400 and host.startswith("http:"):
         return f"Cannot {doing}: {host} refuses plain HTTP. Use https in the kubeconfig."
     if error.status == 403:
-        return f"Cannot {doing}: {cause}. {RBAC_CURE}"
+        return f"Cannot {doing}: {cause}. {rights_cure}"
     return f"Cannot {doing}: the API server answered {error.status}: {cause}."
 
 

@@ -1,1 +1,1 @@
-"""One module per subcommand."""
+"""A module named for each subcommand, and what they share."""

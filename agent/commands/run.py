@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import signal
 import sys
 import threading
@@ -17,12 +16,10 @@ from agent.cluster.node_watch import NodeCopy, NodeWatch
 from agent.cluster.node_writer import NodeWriter
 from agent.cluster.pod_notices import PodNotices
 from agent.cluster.preflight import check_cluster
-from agent.cluster.trouble import NODE_NAME_CURE
 from agent.commands.kernel_log import follow_kernel_log, read_boot_id
 from agent.config.load import misspelt_variables
 from agent.config.schema import Config, Mode
-from agent.config.values import DNS_NAME
-from agent.errors import UserError
+from agent.drills import Drills
 from agent.healing.wiring import HealingTask
 from agent.polling.owners import OwnerFinder
 from agent.polling.sources import Sources
@@ -31,13 +28,21 @@ from agent.report.gpu_metrics import GpuMetrics
 from agent.report.logs import logging_to
 from agent.report.metrics import Metrics
 from agent.report.server import Routes, Server
-from agent.report.status import failing_json, gpus_json, sources_json, status_json
+from agent.report.status import (
+    failing_json,
+    gpus_json,
+    kernel_log_json,
+    sources_json,
+    state_json,
+    timeline_json,
+)
 from agent.report.telemetry import Telemetry
 from agent.state.model import State
 from agent.state.store import Store
 from agent.tasks import Tasks
 from agent.warden import Warden
 from detectors.host import uptime_clock
+from detectors.kernel.drill import Drill
 from detectors.owners.registry import Owners
 
 log = logging.getLogger(__name__)
@@ -52,8 +57,6 @@ _SAVE_POSITION_SECONDS = 30.0
 
 
 def main(options: Namespace, config: Config) -> int:
-    if not re.fullmatch(DNS_NAME, options.node_name):
-        raise UserError(f"'{options.node_name}' cannot be a Node's name. {NODE_NAME_CURE}")
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
@@ -100,7 +103,8 @@ class _Agent:
             copy.replace(node)
             warden.steer(marks.steering_of(node, config.node.anomaly_key))
         self._watch = NodeWatch(watch_api, name, copy)
-        self._writer = NodeWriter(writer_api, copy, warden, config, metrics)
+        self._drills = drills = Drills(warden)
+        self._writer = NodeWriter(writer_api, copy, warden, drills, config)
         owners = Owners(options.host_root, config.kubelet.socket)
         self._owner_finder = OwnerFinder(owners, config.kubelet.interval, warden, metrics)
         self._telemetry = telemetry = Telemetry(owners)
@@ -122,7 +126,7 @@ class _Agent:
             self.save,
         )
         self._announcer = Announcer(
-            events_api, copy, warden, config, notices, healing.restarts.note
+            events_api, copy, warden, drills, config, notices, healing.restarts.note
         )
         self._tasks = Tasks()
 
@@ -160,7 +164,10 @@ class _Agent:
     def _read(self) -> None:
         options, start = self._options, self._warden.state.position
         for update in follow_kernel_log(options.kmsg, options.host_root, self._config, start):
-            self._warden.take(update)
+            if isinstance(update, Drill):
+                self._drills.begin(update)
+            else:
+                self._warden.take(update)
 
     def _keep_saving(self) -> None:
         while True:
@@ -185,9 +192,15 @@ class _Agent:
         problem = self._writer.trouble.problem or self._watch.trouble.problem
         warden = self._warden
         return {
-            **status_json(warden.state, self._config.mode, warden.source, problem),
+            "version": version("gpuwarden"),
+            "mode": self._config.mode,
+            **state_json(state := warden.state),
+            "timeline": timeline_json(state),
+            "kernel_log": kernel_log_json(state, warden.source, self._options.kmsg),
+            "cluster": {"problem": problem},
             "sources": sources_json(warden.views, self._telemetry.owners),
             "gpus": gpus_json(self._telemetry),
             "boot_check": self._healing.boot_check.problem,
             "failing": failing_json(warden.failing),
+            "drill": self._drills.as_json(),
         }

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from agent.config.schema import Dcgm
+from agent.polling.probes import DcgmProbe
 from agent.report.telemetry import Telemetry
 from agent.sight import View, Vision
 from agent.state.baseline import CONTAINED_XID, xid_key
@@ -13,7 +14,6 @@ from agent.state.polls import Examined, standing_subjects
 from agent.warden import Warden
 from detectors.dcgm.reading import Health, Incident
 from detectors.finding import Finding, Kind
-from detectors.probe.parent import Probe, ProbeError
 from detectors.sweep import Sweep
 
 _DOUBLE_BIT_ERROR = 4
@@ -32,24 +32,16 @@ class DcgmSource:
         self, settings: Dcgm, host_root: Path, state_dir: Path, warden: Warden, telemetry: Telemetry
     ) -> None:
         self.interval = settings.interval
-        self._timeout = settings.timeout
         self._tuned_codes = settings.codes.keys()
-        self._arguments = settings.address or "", str(host_root), settings.bindings or ""
-        # Not NVML's probe: an engine that hangs must not be taken for a driver that does.
-        self._probe = Probe("detectors.dcgm.reader", state_dir / "dcgm.lock")
+        self._probe = DcgmProbe(settings, host_root, state_dir / "dcgm.lock")
         self._warden = warden
         self._telemetry = telemetry
         self._was_held = False
         self._codes_seen: set[int | None] = set()
 
     def poll(self, regular: bool) -> View:
-        try:
-            health = self._probe.ask(self._arguments, self._timeout)
-        except ProbeError as error:
-            health = Health(problem=str(error))
-        assert isinstance(health, Health)
-        if stranger := self._foreign_gpu(health):
-            health = Health(problem=f"{self._arguments[0]} is another node's engine: {stranger}")
+        known = self._warden.state.baseline.inventory.gpus if self._telemetry.nvml else {}
+        health = self._probe.ask({gpu.uuid for gpu in known.values()})
         if health.problem:
             self._telemetry.dcgm = None
             return View(Vision.BLIND, f"{health.problem.rstrip('.')}.")
@@ -60,14 +52,6 @@ class DcgmSource:
     def release(self) -> None:
         self._probe.stop()
         self._telemetry.dcgm, self._was_held = None, True
-
-    def _foreign_gpu(self, health: Health) -> str | None:
-        """Like machines have like addresses, so only the UUIDs tell."""
-        ours = {gpu.uuid for gpu in self._warden.state.baseline.inventory.gpus.values()}
-        is_comparable = self._telemetry.nvml and any(ours) and health.gpus
-        if is_comparable and ours.isdisjoint(health.gpus.values()):
-            return "none of its GPUs is one that NVML lists here"
-        return None
 
     def _examine(self, health: Health, state: State) -> Examined:
         baseline, sweep = state.baseline, Sweep()

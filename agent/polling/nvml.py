@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from agent.config.schema import Nvml
 from agent.policy.checks import GPU_CHECKS, NODE_CHECKS, RECOVERY_CHECK
 from agent.policy.rules import Policy
+from agent.polling.probes import Attempt, NvmlProbe
 from agent.report.telemetry import Telemetry
 from agent.sight import View, Vision
 from agent.state.model import State
@@ -16,31 +17,17 @@ from agent.state.polls import Examined, standing_subjects
 from agent.warden import Warden
 from detectors.finding import Finding, Kind
 from detectors.nvml.checks import GpuCase, NodeCase, asked_recovery
-from detectors.nvml.driver import DriverFinder
 from detectors.nvml.inventory import Circumstances, Inventory, KnownGpu, learned, roll_call
-from detectors.nvml.reading import AMBIGUOUS, LOST, NO_DRIVER, Error, Gpu, Reading
+from detectors.nvml.reading import AMBIGUOUS, LOST, Error, Gpu
 from detectors.owners.devices import Card
 from detectors.owners.registry import Owners
 from detectors.pci import Bus, BusGpu
-from detectors.probe.parent import MissedPollError, Probe, ProbeError
 from detectors.sweep import Sweep
 
 _UNKNOWN_GPU = KnownGpu()
 _BY_INVENTORY = ("uncorrectable_ecc", "nvlink_down")
 # What a check will speak of. Any other error leaves the agent blind to that GPU.
 _TELLING_ERRORS = {None, *LOST, Error.NOT_FOUND, Error.RESET_REQUIRED}
-
-
-@dataclass(frozen=True, slots=True)
-class Attempt:
-    """How asking the driver went."""
-
-    reading: Reading | None = None
-    driver: str = ""
-    problem: str | None = None
-    missed: bool = False
-    driver_absent: bool = False
-    lost: str | None = None
 
 
 class NvmlSource:
@@ -56,20 +43,18 @@ class NvmlSource:
         offered: Callable[[], tuple[int, int]],
     ) -> None:
         self.interval = settings.interval
-        self._timeout = settings.timeout
-        self._finder = DriverFinder(host_root, settings.driver_root)
         self._bus = Bus(host_root)
-        self._probe = Probe("detectors.nvml.reader", state_dir / "nvml.lock")
+        self._probe = NvmlProbe(settings, host_root, state_dir / "nvml.lock")
         self._warden = warden
         self._telemetry = telemetry
         self._offered = offered
         self._driver_was_away = False
         self._before: Mapping[str | None, Gpu] = {}
         self._before_at = 0.0
-        _name_cards(telemetry.owners, warden.state.baseline.inventory, [])
+        name_cards(telemetry.owners, warden.state.baseline.inventory, [])
 
     def poll(self, regular: bool) -> View:
-        attempt, now = self._ask(), time.monotonic()
+        attempt, now = self._probe.ask(), time.monotonic()
         seconds = now - self._before_at if regular else 0.0
         bus = self._bus.gpus()
         self._warden.take_poll(self.name, partial(self._examine, attempt, bus, seconds), regular)
@@ -79,7 +64,7 @@ class NvmlSource:
         if regular:
             self._before, self._before_at = {gpu.pci: gpu for gpu in gpus}, now
         inventory = self._warden.state.baseline.inventory
-        _name_cards(self._telemetry.owners, inventory, gpus)
+        name_cards(self._telemetry.owners, inventory, gpus)
         self._telemetry.owners.remember_processes(pid for gpu in gpus for pid in gpu.pids)
         self._telemetry.take_nvml(attempt.reading, now)
         problem = attempt.problem or _unreadable(
@@ -91,28 +76,6 @@ class NvmlSource:
         self._probe.stop()
         self._driver_was_away, self._before = True, {}
         self._telemetry.take_nvml(None, time.monotonic())
-
-    def _ask(self) -> Attempt:
-        if not (library := self._finder.find()):
-            self._probe.stop()
-            problem = (
-                f"No driver in the host's {', '.join(self._finder.roots)}. "
-                "Install one, or name its folder in nvml.driver_root."
-            )
-            return Attempt(problem=problem, driver_absent=True)
-        driver = library.fingerprint
-        try:
-            reading = self._probe.ask((str(library.path), driver), self._timeout)
-        except ProbeError as error:
-            return Attempt(None, driver, f"{error}.", isinstance(error, MissedPollError))
-        assert isinstance(reading, Reading)
-        if reading.holds_device or reading.error == Error.VERSION_MISMATCH:
-            self._probe.stop()
-        if reading.error is None:
-            return Attempt(reading, driver)
-        problem = f"{library.path} does not start: {reading.problem.rstrip('.')}."
-        lost = LOST.get(reading.error)
-        return Attempt(None, driver, problem, driver_absent=reading.error in NO_DRIVER, lost=lost)
 
     def _examine(
         self, attempt: Attempt, bus: Mapping[str, BusGpu] | None, seconds: float, state: State
@@ -185,7 +148,7 @@ def _unreadable(gpus: list[Gpu], inventory: Inventory) -> str | None:
     return None
 
 
-def _name_cards(owners: Owners, inventory: Inventory, gpus: list[Gpu]) -> None:
+def name_cards(owners: Owners, inventory: Inventory, gpus: list[Gpu]) -> None:
     """A lost GPU tells none of its names, and that is when they are needed."""
     cards = {
         pci: owners.read_cards.get(pci) or Card(known.uuid, known.minor)

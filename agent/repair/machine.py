@@ -1,6 +1,7 @@
 """Resets through nvidia-smi, and reboots. NVML has no call for either."""
 
 import re
+import shutil
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ _LONGEST_RESET = 300.0
 _MOST_HOLDERS = 5
 # Unlike "systemctl reboot", this writes nothing under the host's /run, which is read-only here.
 _REBOOT = ("systemctl", "start", "reboot.target", "--job-mode=replace-irreversibly", "--no-block")
+_REHEARSAL = ("systemctl", "show", "reboot.target", "--property=LoadState")
 
 
 class HostMachine:
@@ -62,13 +64,25 @@ class HostMachine:
             return str(error).rstrip(".") + (f". It is held open by {holders}" if holders else "")
         return None
 
+    def reboot_command(self) -> tuple[str, ...]:
+        return self._settings.reboot_command or self._on_host(_REBOOT)
+
     def reboot(self) -> str | None:
-        command = self._settings.reboot_command
-        if command is None:
-            if not (self._host_root / "run/systemd/system").is_dir():
-                return "the host does not run systemd, so set repair.reboot_command"
-            is_here = self._host_root == Path("/")
-            command = _REBOOT if is_here else ("chroot", str(self._host_root), *_REBOOT)
+        return self._ask_host(self.reboot_command())
+
+    def obstacle_to_reboot(self) -> str | None:
+        """It goes the way of the request as far as it can without making it."""
+        if command := self._settings.reboot_command:
+            return None if shutil.which(command[0]) else f"there is no program {command[0]}"
+        return self._ask_host(self._on_host(_REHEARSAL))
+
+    def _on_host(self, command: tuple[str, ...]) -> tuple[str, ...]:
+        is_here = self._host_root == Path("/")
+        return command if is_here else ("chroot", str(self._host_root), *command)
+
+    def _ask_host(self, command: tuple[str, ...]) -> str | None:
+        if not (self._settings.reboot_command or (self._host_root / "run/systemd/system").is_dir()):
+            return "the host does not run systemd, so set repair.reboot_command"
         try:
             self._rebooter.run(command, _QUERY_SECONDS, {"SYSTEMD_IGNORE_CHROOT": "1"}).check()
         except ProgramError as error:

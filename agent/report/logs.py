@@ -21,12 +21,21 @@ _LONGEST_MESSAGE = 8000
 _FLUSH_SECONDS = 2.0
 
 
+def _journal_addresses(host_root: Path) -> list[str]:
+    return [str(root / _JOURNAL_SOCKET) for root in (host_root, Path("/"))]
+
+
+def is_journal_listening(host_root: Path) -> bool:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+        return any(probe.connect_ex(address) == 0 for address in _journal_addresses(host_root))
+
+
 class _JournalHandler(logging.Handler):
     """Speaks journald's native protocol. libsystemd cannot be pointed under the host root."""
 
     def __init__(self, host_root: Path) -> None:
         super().__init__()
-        self._addresses = [str(root / _JOURNAL_SOCKET) for root in (host_root, Path("/"))]
+        self._addresses = _journal_addresses(host_root)
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._socket.settimeout(0.25)
 

@@ -66,6 +66,13 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+def listen_address(listen: str) -> tuple[str, int]:
+    host, colon, port = listen.rpartition(":")
+    if not (colon and port.isdecimal() and int(port) < 65536):
+        raise UserError(f"Bad value '{listen}' for --listen. Write ADDR:PORT, such as :9500.")
+    return host.strip("[]"), int(port)
+
+
 class Server(ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
@@ -74,14 +81,11 @@ class Server(ThreadingTCPServer):
 
     def __init__(self, listen: str) -> None:
         self._clients: list[socket.socket] = []
-        host, colon, port = listen.rpartition(":")
-        if not (colon and port.isdecimal() and int(port) < 65536):
-            raise UserError(f"Bad value '{listen}' for --listen. Write ADDR:PORT, such as :9500.")
-        host = host.strip("[]")
+        host, port = listen_address(listen)
         if ":" in host or (not host and socket.has_dualstack_ipv6()):
             self.address_family = socket.AF_INET6
         try:
-            super().__init__((host, int(port)), _Handler)
+            super().__init__((host, port), _Handler)
         except (OSError, TypeError) as error:
             busy = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
             cure = "Stop the program that holds the port, or give" if busy else "Give"

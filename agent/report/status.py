@@ -1,11 +1,12 @@
 """The JSON of /status. Its keys are public, unlike the saved state's."""
 
 from collections.abc import Mapping
-from importlib.metadata import version
+from pathlib import Path
 
 from agent.policy.faults import Fault, strongest_repair
 from agent.report.telemetry import Telemetry, watch_results
 from agent.sight import KERNEL_LOG, View, Vision
+from agent.state import announcements
 from agent.state.healing import Healing
 from agent.state.model import State
 from agent.times import rfc3339
@@ -71,14 +72,10 @@ def failing_json(subjects: set[Subject]) -> list[dict[str, object]]:
     ]
 
 
-def status_json(
-    state: State, mode: str, source: Source | None, cluster_problem: str | None
-) -> dict[str, object]:
+def state_json(state: State) -> dict[str, object]:
     standing, isolation = state.faults, state.isolation
     return {
-        "version": version("gpuwarden"),
         "node": state.node,
-        "mode": mode,
         "isolated": isolation is not None,
         "reason": state.reason,
         "message": state.describe(),
@@ -91,11 +88,22 @@ def status_json(
         "healing": _healing_json(state.healing) if state.healing else None,
         "attempts": [rfc3339(at) for at in state.attempts],
         "history": [{**fault_json(f), "since": rfc3339(f.since)} for f in state.ledger.history],
-        "kernel_log": {
-            "source": source.name if source else None,
-            "problem": (source.problem or None) if source else None,
-            "boot_id": state.position.boot_id,
-            "sequence": state.position.sequence,
-        },
-        "cluster": {"problem": cluster_problem},
+    }
+
+
+def timeline_json(state: State) -> list[dict[str, object]]:
+    """The present or the last isolation, as its Events tell it."""
+    return [
+        {"time": rfc3339(news.at), "reason": news.reason, "message": news.message}
+        for news in sorted(announcements.for_node(state), key=lambda news: news.at)
+    ]
+
+
+def kernel_log_json(state: State, source: Source | None, path: Path) -> dict[str, object]:
+    return {
+        "source": source.name if source else None,
+        "path": str(path.absolute()),
+        "problem": (source.problem or None) if source else None,
+        "boot_id": state.position.boot_id,
+        "sequence": state.position.sequence,
     }

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from agent.config.schema import Config
 from agent.policy import faults
 from agent.policy.faults import MAX_FAULTS, Cause, Fault
 from agent.policy.ledger import Ledger, record
@@ -31,6 +32,11 @@ class Steering:
         if not summary or self.clear or self.repaired or self.maintenance != summary.maintenance:
             return None
         return summary.revision
+
+
+def mark_names(config: Config) -> MarkNames:
+    node = config.node
+    return MarkNames(node.anomaly_key, node.npd_condition, config.validation.startup_taint or "")
 
 
 def started(state: State, boot_id: str, policy: Policy, marks: MarkNames) -> State:

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from detectors import host
 from detectors.finding import Position, Sighting
+from detectors.kernel import drill
 from detectors.kernel.dates import unix_time
+from detectors.kernel.drill import Drill, parse_drill
 from detectors.kernel.journal import Entry, JournalUnavailable, KernelJournal
 from detectors.kernel.messages import DRIVER_PREFIXES, MessageParser
 from detectors.kernel.streams import MAX_LINE, Stream, line_checksum
@@ -23,7 +25,8 @@ from detectors.kernel.wrappers import (
 
 _HEADER = re.compile(KMSG_HEADER.encode())
 _METADATA = re.compile(rb" [A-Z_]+=")
-_PREFIXES = tuple(prefix.encode() for prefix in DRIVER_PREFIXES)
+_PREFIXES = tuple(prefix.encode() for prefix in (*DRIVER_PREFIXES, drill.PREFIX))
+_ANY_PREFIX = re.compile(b"NVRM|SXid|" + drill.PREFIX.encode())
 # No kernel has logged a trillion records. Believing such a number would skip every later one.
 _IMPLAUSIBLE_SEQUENCE = 10**12
 _WIDEST_ZONE = 15 * 3600
@@ -80,7 +83,7 @@ class Cursor:
         marks = [mark for mark in (self._microseconds, self._plain_until) if mark is not None]
         return KernelJournal(self._host_root, self._boot_id, after=max(marks, default=None))
 
-    def take_lines(self, lines: list[bytes], offset: int | None) -> Iterator[Sighting]:
+    def take_lines(self, lines: list[bytes], offset: int | None) -> Iterator[Sighting | Drill]:
         every_line = self._parser.reads_every_line
         for line in lines:
             if offset is not None:
@@ -105,7 +108,7 @@ class Cursor:
                 entry = Entry(microseconds, message, written_from_userspace(int(header[1])))
                 yield from self._sight(entry)
 
-    def take_entry(self, entry: Entry) -> Iterator[Sighting]:
+    def take_entry(self, entry: Entry) -> Iterator[Sighting | Drill]:
         # The journal does not keep sequence numbers.
         self._sequence, self._microseconds = None, entry.microseconds
         self._records += 1
@@ -122,7 +125,7 @@ class Cursor:
             return sequence <= self._sequence and sequence not in self._last_gap
         return self._microseconds is not None and microseconds <= self._microseconds
 
-    def _bridge_gap(self, sequence: int, microseconds: int) -> Iterator[Sighting]:
+    def _bridge_gap(self, sequence: int, microseconds: int) -> Iterator[Sighting | Drill]:
         """The ring no longer holds what came before this record, but the journal may."""
         self._last_gap = range(0 if self._sequence is None else self._sequence + 1, sequence)
         if not self._last_gap:
@@ -140,19 +143,22 @@ class Cursor:
         except JournalUnavailable:
             return
 
-    def _take_plain(self, line: bytes) -> Iterator[Sighting]:
+    def _take_plain(self, line: bytes) -> Iterator[Sighting | Drill]:
         if not line or _METADATA.match(line):
             return
         self._records += 1
-        if not (self._parser.reads_every_line or b"NVRM" in line or b"SXid" in line):
+        if not (self._parser.reads_every_line or _ANY_PREFIX.search(line)):
             return
         text = line[:MAX_LINE].decode(errors="replace").lstrip("\0\ufeff")
         plain = unwrap(text)
         uptime = self._uptime() if plain.uptime is None else plain.uptime
         entry = Entry(int(uptime * 1e6), plain.message, plain.from_userspace)
-        for sighting in self._sight(entry, self._age_by_date(plain)):
+        for seen in self._sight(entry, self._age_by_date(plain)):
             self._plain_until = int(self._uptime() * 1e6)
-            yield replace(sighting, lines=plain.lines, position=self.position)
+            if isinstance(seen, Drill):
+                yield seen
+            else:
+                yield replace(seen, lines=plain.lines, position=self.position)
 
     def _age_by_date(self, plain: Unwrapped) -> float | None:
         """None where the time since boot tells it better."""
@@ -165,10 +171,12 @@ class Cursor:
         # If the two agree to within a time zone, the line is of this boot.
         return None if abs(self._uptime() - plain.uptime - by_date) <= _WIDEST_ZONE else by_date
 
-    def _sight(self, entry: Entry, age: float | None = None) -> Iterator[Sighting]:
+    def _sight(self, entry: Entry, age: float | None = None) -> Iterator[Sighting | Drill]:
         if entry.from_userspace and self._kernel_only:
             return
-        if finding := self._parser.parse(entry.message, entry.from_userspace):
+        if rehearsal := parse_drill(entry.message):
+            yield rehearsal
+        elif finding := self._parser.parse(entry.message, entry.from_userspace):
             now, clock = time.time(), entry.microseconds / 1e6
             age = self._uptime() - clock if age is None else age
             # Only a backlog can be old. Later, a stamp that says so comes from a drifting clock.

@@ -10,6 +10,7 @@ from pathlib import Path
 from detectors.backoff import Backoff
 from detectors.finding import Sighting
 from detectors.kernel.cursor import Cursor, Progress
+from detectors.kernel.drill import Drill
 from detectors.kernel.journal import JournalUnavailable
 from detectors.kernel.streams import Stream, open_stream
 
@@ -29,7 +30,11 @@ class Source:
     problem: str = ""
 
 
-Update = Sighting | Progress | Source
+Update = Sighting | Progress | Source | Drill
+
+
+def cure_for(error: OSError) -> str:
+    return _CURES.get(error.errno or 0, "Check the path given with --kmsg")
 
 
 def follow(path: Path, cursor: Cursor) -> Generator[Update, None, None]:
@@ -42,8 +47,7 @@ def follow(path: Path, cursor: Cursor) -> Generator[Update, None, None]:
                 yield from _from_stream(stream, cursor)
             problem = ""
         except OSError as error:
-            cure = _CURES.get(error.errno or 0, "Check the path given with --kmsg")
-            problem = f"Cannot read {path}: {error.strerror}. {cure}."
+            problem = f"Cannot read {path}: {error.strerror}. {cure_for(error)}."
         if time.monotonic() - opened_at > _LONGEST_RETRY_SECONDS:
             backoff.reset()
         retry_at = time.monotonic() + backoff.next()

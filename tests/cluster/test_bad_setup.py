@@ -87,15 +87,21 @@ def test_a_second_agent_on_one_state_directory(refusal, node):
 
 
 def test_missing_rights_are_named_before_they_are_needed(refusal, cluster, node):
-    assert "manifests/rbac.yaml" in refusal(account(cluster, "nothing"))
+    assert "docs/security.md" in refusal(account(cluster, "nothing"))
     reader = account(cluster, "reader", ("get,list,watch", "nodes"))
-    assert "forbidden to: patch nodes, patch nodes/status." in refusal(reader)
+    assert "isolate needs the right to: patch nodes, patch nodes/status." in refusal(reader)
     assert node.start(reader, "--mode=observe").status()["cluster"]["problem"] is None
+
+
+def test_marks_that_the_admission_policy_would_refuse_stop_the_start(refusal):
+    message = refusal(config="node: {anomaly_key: example.com/unlisted}")
+    assert "An agent may not change that label" in message
+    assert "may not change that condition" in refusal(config="node: {npd_condition: Unlisted}")
 
 
 def test_without_the_right_to_send_events_it_warns_and_still_isolates(cluster, node):
     node.start(account(cluster, "mute", ("get,list,watch,patch", "nodes,nodes/status")))
-    assert "forbidden to: create events, patch events, list pods" in node.agent.output
+    assert "forbidden to: create events, list pods, patch events" in node.agent.output
     node.log(driver.xid(79))
     node.wait_isolated()
 

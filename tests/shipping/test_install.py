@@ -2,24 +2,32 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.testbed import driver
 from tests.testbed.node import environment
 from tests.testbed.programs import ROOT
 
 
-def test_an_install_from_a_git_url_with_no_compiler_isolates_a_node(node, tmp_path):
+@pytest.mark.parametrize("form", ["git URL", "wheel"])
+def test_an_install_elsewhere_with_no_compiler_isolates_a_node(node, tmp_path, form):
     def run(*command):
         no_compiler = environment(CC="/bin/false", CXX="/bin/false")
         return subprocess.run(command, cwd=tmp_path, env=no_compiler, check=True)
 
     source, venv = tmp_path / "source", tmp_path / "venv"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "__pycache__"))
-    git = "git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"
-    run(*git, "init", "--quiet")
-    run(*git, "add", ".")
-    run(*git, "-c", "commit.gpgsign=false", "commit", "--quiet", "--message=snapshot")
     run(sys.executable, "-m", "venv", venv)
-    run(venv / "bin/pip", "install", "--quiet", f"git+file://{source}")
+    if form == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", source)
+        (package,) = tmp_path.glob("gpuwarden-*-py3-none-any.whl")
+    else:
+        git = "git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"
+        run(*git, "init", "--quiet")
+        run(*git, "add", ".")
+        run(*git, "-c", "commit.gpgsign=false", "commit", "--quiet", "--message=snapshot")
+        package = f"git+file://{source}"
+    run(venv / "bin/pip", "install", "--quiet", "--no-compile", package)
     shutil.rmtree(source)
 
     assert not list(venv.glob("lib/*/site-packages/systemd"))

@@ -1,27 +1,68 @@
+import json
+import shutil
+from importlib.metadata import version
+
 import pytest
 import yaml
 
-from agent.cli import build_parser
+from agent.commands.parser import build_parser
 from agent.config.load import load_config
+from tests.manifests import files
 from tests.testbed import driver, kubelet
-from tests.testbed.cluster import Cluster
+from tests.testbed.chart import CHART, HelmError, helm, render
+from tests.testbed.cluster import AGENTS, Cluster
 from tests.testbed.node import GPUWARDEN, KEY
-from tests.testbed.programs import ROOT
+from tests.testbed.processes import wait_until
 
 DAEMON_SET = "/apis/apps/v1/namespaces/gpuwarden/daemonsets/gpuwarden"
+WRITES = {
+    "observe": set(),
+    "isolate": {"nodes", "nodes/status", "events", "leases"},
+    "heal": {"nodes", "nodes/status", "events", "leases", "pods/eviction"},
+}
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    """One of its own, since the controller would put a pod on every other test's node."""
-    with Cluster(tmp_path_factory.mktemp("managed")) as running:
+class Kustomize:
+    def __init__(self, cluster):
+        self._cluster, self._folder = cluster, cluster.directory / "manifests"
+
+    def install(self, mode="isolate", config=None):
+        """With the two edits that a user makes."""
+        shutil.copytree(CHART.parent, self._folder, dirs_exist_ok=True)
+        for name, old, new in (
+            ("kustomization.yaml", "generated/rights-isolate", f"generated/rights-{mode}"),
+            ("config.yaml", "mode: isolate", yaml.safe_dump({"mode": mode, **(config or {})})),
+        ):
+            (self._folder / name).write_text((self._folder / name).read_text().replace(old, new))
+        self._cluster.kubectl("apply", "--validate=strict", "-k", self._folder)
+
+
+@pytest.fixture(scope="module", params=["helm", "kustomize"])
+def cluster(request, tmp_path_factory):
+    """One of its own, with the DaemonSet controller and a kubelet."""
+    with Cluster(tmp_path_factory.mktemp("managed"), None) as running, kubelet.Kubelet(running):
         running.spawn_controller("kube-controller-manager", "--controllers=daemonset")
+        running.deploy = running.install if request.param == "helm" else Kustomize(running).install
+        running.deploy(mode="isolate")
+        running.wait_for_policy()
         yield running
 
 
-@pytest.fixture
-def pod_spec(cluster):
-    return cluster.get(DAEMON_SET)["spec"]["template"]["spec"]
+def agent_pods(cluster):
+    pods = cluster.get(f"{AGENTS}/pods", labelSelector="app.kubernetes.io/name=gpuwarden")["items"]
+    return {p["spec"].get("nodeName"): p for p in pods if p["status"]["phase"] == "Running"}
+
+
+def run_as_the_kubelet_would(node, pod):
+    """With no container to mount things in, flags point the paths at the simulated machine."""
+    cluster, (container,) = node.cluster, pod["spec"]["containers"]
+    volume = next(v["configMap"]["name"] for v in pod["spec"]["volumes"] if "configMap" in v)
+    config = cluster.get(f"{AGENTS}/configmaps/{volume}")["data"]["config.yaml"]
+    cluster.write_kubeconfig(node.kubeconfig, token=cluster.token_of(pod["metadata"]["name"]))
+    paths = [flag for flag in node.command(config=config)[2:] if "--node-name" not in flag]
+    node.launch([GPUWARDEN, *container["args"], *paths], env={"NODE_NAME": node.name})
+    routes = [probe["httpGet"]["path"] for key, probe in container.items() if key.endswith("Probe")]
+    node.wait(lambda: [node.http(route).status for route in routes] == [200] * 3)
 
 
 def test_the_agent_is_scheduled_to_gpu_nodes_whatever_their_taints(cluster, node):
@@ -32,49 +73,132 @@ def test_the_agent_is_scheduled_to_gpu_nodes_whatever_their_taints(cluster, node
     cluster.patch(
         "/api/v1/nodes/tainted", {"spec": {"taints": taints}, "metadata": {"labels": labels}}
     )
-
-    def hosts():
-        pods = cluster.get("/api/v1/namespaces/gpuwarden/pods")["items"]
-        return {pod["spec"].get("nodeName") for pod in pods}
-
-    node.start().wait(lambda: hosts() >= {node.name, "tainted"}, "both GPU nodes have a pod")
-    assert "cpu" not in hosts()
+    wait_until(lambda: agent_pods(cluster).keys() >= {node.name, "tainted"}, "both have a pod")
+    assert "cpu" not in agent_pods(cluster)
+    assert cluster.get(DAEMON_SET)["status"]["desiredNumberScheduled"] == 2
 
 
-def test_the_pod_is_privileged_and_critical_and_needs_no_gpu(pod_spec):
-    (container,) = pod_spec["containers"]
-    assert container["securityContext"]["privileged"]
-    assert pod_spec["priorityClassName"] == "system-node-critical"
-    assert "runtimeClassName" not in pod_spec
-    assert "nvidia" not in str(container["resources"])
-
-
-def test_every_path_and_port_that_the_agent_will_use_is_provided(pod_spec):
-    (container,) = pod_spec["containers"]
-    options = build_parser().parse_args(container["args"])
-    used = {options.config.parent, options.kmsg, options.host_root, options.state_dir}
-    assert {str(path) for path in used} == {
-        mount["mountPath"] for mount in container["volumeMounts"]
-    }
-    assert options.listen == f":{container['ports'][0]['containerPort']}"
-
-
-def test_the_agent_works_with_the_pods_arguments_config_and_probes(pod_spec, cluster, node):
-    (container,) = pod_spec["containers"]
-    volume = next(v["configMap"]["name"] for v in pod_spec["volumes"] if "configMap" in v)
-    config = cluster.get(f"/api/v1/namespaces/gpuwarden/configmaps/{volume}")["data"]["config.yaml"]
-    # With no container to mount things in, later flags point the paths at the simulated machine.
-    paths = [flag for flag in node.command(config=config)[2:] if "--node-name" not in flag]
-    node.launch([GPUWARDEN, *container["args"], *paths], env={"NODE_NAME": node.name})
-    routes = [
-        probe["httpGet"]["path"] for name, probe in container.items() if name.endswith("Probe")
-    ]
-    node.wait(lambda: [node.http(route).status for route in routes] == [200] * 3)
+def test_a_config_change_rolls_the_pods_and_an_open_fault_stays_isolated(cluster, node):
+    old = wait_until(lambda: agent_pods(cluster).get(node.name), "the first pod")
+    run_as_the_kubelet_would(node, old)
     node.log(driver.xid(79))
     node.wait_isolated()
+    isolated = node.get()
+
+    def new_pod():
+        pod = agent_pods(cluster).get(node.name, old)
+        return pod["metadata"]["uid"] != old["metadata"]["uid"] and pod
+
+    cluster.deploy(mode="isolate", config={"xids": {"43": {"tier": "isolate"}}})
+    new = wait_until(new_pod, "the second pod", timeout=90)
+    assert node.agent.terminate() == 0
+    run_as_the_kubelet_would(node, new)
+    assert node.get()["spec"] == isolated["spec"]
+    assert node.get()["metadata"]["annotations"] == isolated["metadata"]["annotations"]
+    node.log(driver.xid(43, driver.OTHER_GPU))
+    node.wait(lambda: len(node.status()["faults"]) == 2, "the new config is in force")
 
 
-def test_the_operators_values_tolerate_the_shipped_taint_and_keep_its_own():
-    key = load_config(ROOT / "manifests/config.yaml", {}).node.anomaly_key
-    values = yaml.safe_load((ROOT / "manifests/gpu-operator-values.yaml").read_text())
-    assert [t["key"] for t in values["daemonsets"]["tolerations"]] == ["nvidia.com/gpu", key]
+def test_each_mode_has_its_own_rights_and_a_step_down_takes_them_away(cluster, node):
+    def writable():
+        review = {"spec": {"namespace": "gpuwarden"}}
+        path = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
+        rules = cluster.open("POST", path, review, token=node.token).json()["status"][
+            "resourceRules"
+        ]
+        writing = [rule for rule in rules if set(rule["verbs"]) - {"get", "list", "watch"}]
+        return {r for rule in writing for r in rule["resources"] if not r.startswith("selfsubject")}
+
+    for mode in ("heal", "observe", "isolate"):
+        cluster.deploy(mode=mode)
+        wait_until(lambda mode=mode: writable() == WRITES[mode], f"the rights of {mode}")
+        assert node.start(f"--mode={mode}").agent.terminate() == 0
+        assert "forbidden" not in node.agent.output
+
+
+def test_the_api_server_accepts_every_option_strictly(cluster, tmp_path):
+    objects = render(
+        "other",
+        mode="heal",
+        config={
+            "drain": {"force": True, "annotate_pods": True},
+            "validate": {"startup_taint": "a"},
+        },
+        imagePullSecrets=[{"name": "registry"}],
+        nodeSelector={"pool": "gpu"},
+        affinity={"podAntiAffinity": {}},
+        maxUnavailable=5,
+        priorityQuota=True,
+        podLabels={"team": "sre"},
+        podAnnotations={"note": "x"},
+        extraEnv=[{"name": "A", "value": "b"}],
+        extraVolumes=[{"name": "checks", "emptyDir": {}}],
+        extraVolumeMounts=[{"name": "checks", "mountPath": "/checks"}],
+        dashboard={"enabled": True},
+    )
+    cluster.create_namespace("other")
+    (tmp_path / "all").write_text(yaml.safe_dump_all(objects))
+    made = cluster.kubectl(
+        "create", "--validate=strict", "--dry-run=server", "-f", tmp_path / "all"
+    )
+    assert made.count("created") == len(objects)
+
+
+def rendered(kind, **values):
+    return next(thing for thing in render(**values) if thing["kind"] == kind)
+
+
+def test_the_pod_is_privileged_and_critical_and_has_all_that_the_agent_will_use(monkeypatch):
+    pod = rendered("DaemonSet")["spec"]["template"]
+    (container,) = pod["spec"]["containers"]
+    assert container["securityContext"]["privileged"]
+    assert pod["spec"]["priorityClassName"] == "system-node-critical"
+    assert "runtimeClassName" not in pod["spec"]
+    assert "nvidia" not in str(container["resources"])
+    for variable in container["env"]:
+        monkeypatch.setenv(variable["name"], variable.get("value", ""))
+    options = build_parser().parse_args(container["args"])
+    used = {options.config.parent, options.kmsg, options.host_root, options.state_dir}
+    assert set(map(str, used)) == {mount["mountPath"] for mount in container["volumeMounts"]}
+    assert options.listen == f":{container['ports'][0]['containerPort']}"
+    assert rendered("Service")["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+
+
+def test_the_fleet_follows_the_release_and_the_node_selector(tmp_path):
+    values = {"nodeSelector": {"a": "1", "b": "2"}, "config": {"nvml": {"enabled": False}}}
+    (tmp_path / "config").write_text(
+        rendered("ConfigMap", release="gpus", **values)["data"]["config.yaml"]
+    )
+    config = load_config(tmp_path / "config", {})
+    assert (config.fleet.namespace, config.fleet.selector) == ("gpus", "a=1,b=2")
+    assert (config.mode, config.nvml.enabled) == ("isolate", False)
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"mode": "repair"}, "mode"),
+        ({"imgae": {}}, "imgae"),
+        ({"config": {"drain": {"notise": "5m"}}}, "notise"),
+        ({"config": {"drain": {"force": "no"}}}, "force"),
+        ({"config": {"drain.force": True}}, "drain.force"),
+        ({"config": {"mode": "heal"}}, "mode"),
+    ],
+)
+def test_the_schema_refuses_a_mistake_by_name(values, named):
+    with pytest.raises(HelmError, match=named):
+        render(**values)
+
+
+def test_what_derives_from_the_chart_is_current_and_one_version_is_named_throughout():
+    assert [path.name for path, text in files() if path.read_text() != text] == [], "make generate"
+    assert "0 chart(s) failed" in helm("lint", "--strict", CHART)
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    kustomization = yaml.safe_load((CHART.parent / "kustomization.yaml").read_text())
+    named = {chart["version"], chart["appVersion"], kustomization["images"][0]["newTag"]}
+    assert named == {version("gpuwarden")}
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    assert (
+        schema["properties"].keys() - {"global"}
+        == yaml.safe_load((CHART / "values.yaml").read_text()).keys()
+    )

@@ -159,7 +159,7 @@ class Cluster:
         return self.kubectl("create", "token", account, "-n", "gpuwarden", "--duration=12h").strip()
 
     def agent_token(self, node, pod=None):
-        """As the kubelet would get it, for a pod that stands for the DaemonSet's on that node."""
+        """That of a new pod that stands for the DaemonSet's on that node."""
         owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "stand-in", "uid": "none"}
         metadata = {
             "name": pod or f"agent-{node}",
@@ -168,7 +168,10 @@ class Cluster:
         containers = [{"name": "gpuwarden", "image": "gpuwarden"}]
         spec = {"nodeName": node, "serviceAccountName": "gpuwarden", "containers": containers}
         self.create(f"{AGENTS}/pods", {"metadata": metadata, "spec": spec})
-        bound = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"]}
+        return self.token_of(metadata["name"])
+
+    def token_of(self, pod):
+        bound = {"apiVersion": "v1", "kind": "Pod", "name": pod}
         request = {"spec": {"boundObjectRef": bound, "expirationSeconds": 12 * 3600}}
         return self.create(f"{AGENTS}/serviceaccounts/gpuwarden/token", request)["status"]["token"]
 

@@ -81,11 +81,22 @@ class GpuNode:
         self._launched = command, env
         self.machine.refresh_uptime()
         log = self.directory / f"agent-{self._starts}.log"
-        env = {**({} if self.gpus else {"GPUWARDEN_NVML_ENABLED": "false"}), **(env or {})}
-        env["PATH"] = f"{self.tools.folder}:{os.environ['PATH']}"
-        self.agent = Process(command, log, env=environment(**env), cwd=self.directory)
+        env = environment(**self._environment(env))
+        self.agent = Process(command, log, env=env, cwd=self.directory)
         serving = self.wait(lambda: re.search(r"on port (\d+)", self.agent.output), "it serves")
         self.port = int(serving[1])
+
+    def pod_environment(self):
+        """What a command under `kubectl exec` would inherit."""
+        command, env = self._launched
+        flags = dict(str(word)[2:].split("=", 1) for word in command[2:])
+        flags["listen"] = f"127.0.0.1:{self.port}"
+        names = {f"GPUWARDEN_{flag.upper().replace('-', '_')}": v for flag, v in flags.items()}
+        return self._environment(env) | names
+
+    def _environment(self, env):
+        nvml = {} if self.gpus else {"GPUWARDEN_NVML_ENABLED": "false"}
+        return {**nvml, **(env or {}), "PATH": f"{self.tools.folder}:{os.environ['PATH']}"}
 
     def restart(self):
         self.agent.kill()

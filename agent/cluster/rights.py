@@ -1,0 +1,89 @@
+"""Whether these credentials may do what the config calls for. Asking changes nothing."""
+
+import time
+from dataclasses import dataclass
+
+from agent.cluster import conditions, marks
+from agent.cluster.api import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError, Json
+from agent.config.schema import Config, Mode
+from agent.state.model import Isolation, State
+from agent.state.transitions import mark_names
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_FORBIDDEN = 403
+
+
+@dataclass(frozen=True, slots=True)
+class Lacking:
+    # Without these the mode cannot work.
+    needed: list[str]
+    # Without these only Events or notices to pods are lost.
+    wanted: list[str]
+
+
+def lacking_rights(api: Api, node_name: str, config: Config) -> Lacking:
+    def denied(*rights: str, **scope: str) -> list[str]:
+        return [right for right in rights if not _may(api, right, scope)]
+
+    on_node = denied("list nodes", "watch nodes", name=node_name)
+    if config.mode is Mode.OBSERVE:
+        return Lacking(on_node, [])
+    on_node += denied("patch nodes", "patch nodes/status", name=node_name)
+    to_tell = denied("create events", "list pods")
+    wanted = denied("patch events", *["patch pods"] * config.drain.annotate_pods)
+    if config.mode is not Mode.HEAL:
+        return Lacking(on_node, to_tell + wanted)
+    to_drain = denied(
+        "get namespaces",
+        *["create pods/eviction"] * config.drain.evict,
+        *["delete pods"] * config.drain.force,
+    )
+    namespace = config.fleet.namespace
+    verbs = "list", "create", "update", "delete"
+    leases = denied(
+        *(f"{v} leases" for v in verbs), group="coordination.k8s.io", namespace=namespace
+    )
+    to_queue = [f"{right} in {namespace} (fleet.namespace)" for right in leases]
+    return Lacking(on_node + to_tell + to_drain + to_queue, wanted)
+
+
+def _may(api: Api, right: str, scope: dict[str, str]) -> bool:
+    verb, _, target = right.partition(" ")
+    resource, _, subresource = target.partition("/")
+    attributes = {"verb": verb, "resource": resource, "subresource": subresource, **scope}
+    review = {
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SelfSubjectAccessReview",
+        "spec": {"resourceAttributes": attributes},
+    }
+    try:
+        return bool(api.call("review_access", "POST", _REVIEWS, review)["status"]["allowed"])
+    except ApiError:
+        return True  # Not known. The request itself will tell.
+
+
+def refusal_to_isolate(api: Api, node: Json, config: Config) -> str | None:
+    """A dry run, since an admission policy can refuse what RBAC allows."""
+    now, names = time.time(), mark_names(config)
+    state = State(node["metadata"]["name"], "", isolation=Isolation(now, now), marks=names)
+    summary = marks.steering_of(node, names.key).summary
+    entries = conditions.conditions_patch(node, conditions.wanted_conditions(state, {}), now)
+    entries += conditions.renaming_patch(node, state, summary)
+    return _refusal(api, node, "", marks.marks_patch(node, state, summary), JSON_PATCH) or _refusal(
+        api, node, "/status", {"status": {"conditions": entries}}, STRATEGIC_PATCH
+    )
+
+
+def is_confined(api: Api, node: Json) -> bool:
+    cordon = {"spec": {"unschedulable": not node["spec"].get("unschedulable")}}
+    return _refusal(api, node, "", cordon, MERGE_PATCH) is not None
+
+
+def _refusal(api: Api, node: Json, part: str, body: object, content_type: str) -> str | None:
+    path = f"/api/v1/nodes/{node['metadata']['name']}{part}"
+    try:
+        api.call("dry_run", "PATCH", path, body, content_type, {"dryRun": "All"})
+    except ApiError as error:
+        if error.status == _FORBIDDEN:
+            return str(error)
+    return None

@@ -1,0 +1,163 @@
+"""`gpuwarden cleanup`: removes what the agents have left in the cluster."""
+
+from argparse import Namespace
+from dataclasses import asdict, dataclass, field
+
+from agent.cluster import clients, conditions, marks, pods
+from agent.cluster.api import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError, Json
+from agent.cluster.leases import Leases
+from agent.commands import remote
+from agent.commands.standing import Health, key_of, standing_of, summary_of
+from agent.commands.terminal import Tone, paragraph, say, show_json
+from agent.config.schema import Config
+from agent.errors import UserError
+
+_OUT = (Health.MAINTENANCE, Health.ISOLATED, Health.FAILED)
+_OWN_CONDITIONS = (conditions.ANOMALY, conditions.HEALING, conditions.BLIND)
+_OWN_ANNOTATIONS = (marks.SUMMARY, marks.CLEAR, marks.REPAIRED, marks.MAINTENANCE, marks.PAUSE)
+_TRIES = 5
+
+
+@dataclass(slots=True)
+class _Outcome:
+    node: str
+    removed: list[str] = field(default_factory=list)
+    restored: list[str] = field(default_factory=list)
+    # Why it stays isolated.
+    kept: str | None = None
+    # What only someone on the host can undo.
+    by_hand: list[str] = field(default_factory=list)
+
+
+def main(options: Namespace, config: Config) -> int:
+    api, namespace = remote.connect(options), remote.fleet_namespace(options, config)
+    with remote.trying_to("clean up", api):
+        if not options.dry_run and (running := remote.agent_pods(api)):
+            pod = running[0]["metadata"]
+            raise UserError(
+                f"Agents are still there, such as {pod['namespace']}/{pod['name']}, and would put "
+                "their marks back. Uninstall first, and wait until their pods have gone."
+            )
+        cleaner = _Cleaner(api, config, options.force, options.dry_run)
+        names = [
+            node["metadata"]["name"]
+            for node in remote.listed(api, remote.NODES)
+            if cleaner.plan(node)[0] != _Outcome(node["metadata"]["name"])
+        ]
+        outcomes = []
+        for name in names:
+            outcomes.append(cleaner.clean_node(name))
+            if not options.json:
+                _show(outcomes[-1], options.dry_run)
+        of_fleet = cleaner.clean_fleet(namespace)
+    kept = [outcome.node for outcome in outcomes if outcome.kept]
+    if options.json:
+        nodes = list(map(asdict, outcomes))
+        show_json({"dry_run": options.dry_run, "nodes": nodes, "removed": of_fleet, "kept": kept})
+        return int(bool(kept))
+    if of_fleet:
+        _show(_Outcome(f"namespace {namespace}", of_fleet), options.dry_run)
+    if kept:
+        say((f"Left isolated: {', '.join(kept)}. Mend them, then give --force.", Tone.BAD))
+    elif not options.dry_run:
+        say("Nothing of gpuwarden's is left in the cluster.")
+    return int(bool(kept))
+
+
+def _show(outcome: _Outcome, dry_run: bool) -> None:
+    say((f"{outcome.node}:", Tone.BOLD))
+    done = ("Would remove", "Would restore") if dry_run else ("Removed", "Restored")
+    for verb, things in zip(done, (outcome.removed, outcome.restored), strict=True):
+        if things:
+            paragraph(f"{verb}: {', '.join(things)}.")
+    if outcome.kept:
+        paragraph(f"It stays isolated. {outcome.kept}")
+    for command in outcome.by_hand:
+        paragraph(f"A reset was cut short. On the host, run: {command}")
+
+
+class _Cleaner:
+    def __init__(self, api: Api, config: Config, force: bool, dry_run: bool) -> None:
+        self._api, self._config, self._force, self._dry_run = api, config, force, dry_run
+
+    def plan(self, node: Json) -> tuple[_Outcome, list[Json], Json]:
+        """With the patches of the conditions and of the rest."""
+        metadata, summary = node["metadata"], summary_of(node)
+        standing, key = standing_of(node, self._config), key_of(node, self._config)
+        labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
+        outcome = _Outcome(standing.node)
+        outcome.restored = sorted(k for k in clients.LABELS if labels.get(k) == clients.PAUSED)
+        owed = sorted(summary.persistence_off) if summary else []
+        outcome.by_hand = [f"nvidia-smi -pm 1 -i {uuid}" for uuid in owed]
+        new_labels: Json = dict.fromkeys(outcome.restored, "true")
+        is_ours = marks.OWN_NO_SCALE_DOWN in annotations
+        unwanted = [marks.NO_SCALE_DOWN, marks.OWN_NO_SCALE_DOWN] * is_ours
+        entries, spec = [], {}
+        if standing.state in _OUT and not self._force:
+            outcome.kept = standing.message or "Why is not recorded."
+        else:
+            unwanted += _OWN_ANNOTATIONS
+            # Without a summary, GPUProblem may be node-problem-detector's.
+            types = *_OWN_CONDITIONS, summary.marks.condition if summary else ""
+            entries = conditions.removal_patch(node, types)
+            if key in labels:
+                new_labels[key] = None
+                outcome.removed.append(f"label {key}")
+            if marks.taint_value(node, key):
+                spec["taints"] = [t for t in node["spec"]["taints"] if not marks.is_taint(t, key)]
+                outcome.removed.append(f"taint {key}")
+        gone = dict.fromkeys(name for name in unwanted if name in annotations)
+        outcome.removed += [f"condition {entry['type']}" for entry in entries]
+        outcome.removed += [f"annotation {name}" for name in gone]
+        return (
+            outcome,
+            entries,
+            {"metadata": {"labels": new_labels, "annotations": gone}, "spec": spec},
+        )
+
+    def clean_node(self, name: str) -> _Outcome:
+        for _ in range(_TRIES - 1):
+            try:
+                return self._clean_node(name)
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+        return self._clean_node(name)
+
+    def _clean_node(self, name: str) -> _Outcome:
+        path = f"{remote.NODES}/{name}"
+        node = self._api.call("get_node", "GET", path)
+        outcome, entries, patch = self.plan(node)
+        summary = summary_of(node)
+        was_ever_out = not summary or summary.isolation or summary.ending
+        for pod in pods.pods_on(self._api, name, fresh=True) if was_ever_out else ():
+            if pods.EVICT_AT in pod["metadata"].get("annotations", {}):
+                outcome.removed.append(f"{pods.EVICT_AT} from the pod {pod['metadata']['name']}")
+                if not self._dry_run:
+                    pods.set_evict_at(self._api, pod, None)
+        if self._dry_run:
+            return outcome
+        # The summary goes last, so that a run which is cut short can be repeated.
+        if entries:
+            body = {"status": {"conditions": entries}}
+            after = self._api.call("patch_status", "PATCH", f"{path}/status", body, STRATEGIC_PATCH)
+            node, patch = after, self.plan(after)[2]
+        # The patch replaces the whole list of taints, so it must be of the Node as it is.
+        patch["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"]
+        self._api.call("patch_node", "PATCH", path, patch, MERGE_PATCH)
+        return outcome
+
+    def clean_fleet(self, namespace: str) -> list[str]:
+        leases, removed = Leases(self._api, namespace, ""), []
+        for name, lease in leases.all().items():
+            removed.append(f"Lease {name}")
+            if not self._dry_run:
+                leases.give_up(lease)
+        # By listing, since kustomize deletes the namespace.
+        selector = f"metadata.name={namespace}"
+        for found in remote.listed(self._api, "/api/v1/namespaces", fieldSelector=selector):
+            if marks.PAUSE in found["metadata"].get("annotations", {}):
+                removed.append(f"annotation {marks.PAUSE}")
+                if not self._dry_run:
+                    remote.annotate(self._api, f"/api/v1/namespaces/{namespace}", marks.PAUSE, None)
+        return removed

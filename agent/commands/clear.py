@@ -1,0 +1,11 @@
+"""`gpuwarden clear`: returns nodes unchecked."""
+
+from argparse import Namespace
+
+from agent.cluster.marks import CLEAR
+from agent.commands.steering import is_taken, steer
+from agent.config.schema import Config
+
+
+def main(options: Namespace, config: Config) -> int:
+    return steer(options, config, (CLEAR, ""), is_taken(CLEAR))

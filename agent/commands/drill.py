@@ -1,0 +1,111 @@
+"""`gpuwarden drill`: writes the line, and follows it to the Node and back."""
+
+import os
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from agent.cluster import marks
+from agent.cluster.api import Json
+from agent.commands import remote
+from agent.commands.checklist import Check, Result, report
+from agent.commands.local_agent import agent_status
+from agent.commands.standing import key_of
+from agent.config.schema import Config, Mode
+from agent.drills import LONGEST_SECONDS
+from agent.errors import UserError
+from agent.policy.catalog import FIRST_SXID
+from agent.policy.terms import Tier
+from detectors.kernel.drill import Drill
+
+_POLL_SECONDS = 0.02
+_PATIENCE_SECONDS = 10.0
+_DOCTOR = "Run 'gpuwarden doctor', and read the agent's log."
+
+
+def main(options: Namespace, config: Config) -> int:
+    if not 0 <= options.xid < FIRST_SXID:
+        raise UserError(f"{options.xid} is no Xid. Give one such as 79 or 94.")
+    if not 1 <= options.hold <= LONGEST_SECONDS:
+        raise UserError(f"--hold takes 1 to {LONGEST_SECONDS} seconds.")
+    status = agent_status(options.listen)
+    if config.kernel_log.kernel_only:
+        raise UserError("With kernel_log.kernel_only, the agent skips a drill's line.")
+    if (path := status["kernel_log"]["path"]) != str(options.kmsg.absolute()):
+        raise UserError(f"The agent reads {path}, not {options.kmsg}. Give that with --kmsg.")
+    if status["isolated"]:
+        raise UserError(f"{status['node']} is isolated already. Drill on a node in service.")
+    return report(_stages(options, config, status), options.json)
+
+
+def _write(kmsg: Path, drill: Drill) -> None:
+    try:
+        descriptor = os.open(kmsg, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
+        try:
+            os.write(descriptor, f"{drill.line()}\n".encode())
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write to {kmsg}: {error.strerror}. Run this as root, in the agent's pod."
+        ) from None
+
+
+def _comes_true(is_so: Callable[[], object], deadline: float) -> bool:
+    while not is_so():
+        if time.time() > deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True
+
+
+def _stages(options: Namespace, config: Config, status: Json) -> Iterator[Check]:
+    observes = status["mode"] == Mode.OBSERVE
+    api = None if observes else remote.connect(options)
+
+    def taint() -> str | None:
+        assert api
+        node = remote.read_node(api, status["node"])
+        return marks.taint_value(node, key_of(node, config))
+
+    def seen() -> Json:
+        last = agent_status(options.listen)["drill"]
+        return last if last and last["until"] == drill.until else {}
+
+    if api:
+        taint()  # So that bad credentials show before the line is written.
+    began = time.time()
+    drill = Drill(options.xid, round(began + options.hold, 3))
+    _write(options.kmsg, drill)
+    if not _comes_true(seen, drill.until):
+        cure = f"Check that the sysctl kernel.printk_devkmsg is not off. {_DOCTOR}"
+        yield Check("read", Result.FAIL, "The agent did not read the line.", cure)
+        return
+    tier = seen()["tier"]
+    yield Check("read", Result.OK, f"The agent read the line. Xid {drill.code} has tier {tier}.")
+    if observes:
+        yield Check(
+            "taint", Result.SKIP, "In mode observe the agent writes nothing to the cluster."
+        )
+        return
+    if tier != Tier.ISOLATE:
+        yield Check("taint", Result.SKIP, "That tier does not taint.")
+    elif _comes_true(taint, drill.until):
+        elapsed = (time.time() - began) * 1000
+        yield Check(
+            "taint", Result.OK, f"The Node was tainted within {elapsed:.0f} ms of the line."
+        )
+    else:
+        yield Check("taint", Result.FAIL, "The Node was not tainted.", _DOCTOR)
+    if _comes_true(lambda: seen().get("announced"), time.time() + _PATIENCE_SECONDS):
+        yield Check("event", Result.OK, "The Node has a Warning Event with the reason GPUDrill.")
+    else:
+        yield Check("event", Result.FAIL, "The agent could not send its Event.", _DOCTOR)
+    if tier == Tier.ISOLATE:
+        time.sleep(max(0.0, drill.until - time.time()))
+        if _comes_true(lambda: taint() != marks.DRILL, time.time() + _PATIENCE_SECONDS):
+            yield Check("return", Result.OK, "The drill's label and taint are gone.")
+        else:
+            cure = f"The agent removes it as soon as it can write the Node. {_DOCTOR}"
+            yield Check("return", Result.FAIL, "The drill's taint is still there.", cure)

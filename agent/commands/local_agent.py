@@ -1,0 +1,35 @@
+"""Asks the agent on this node."""
+
+import json
+from http.client import HTTPConnection, HTTPException
+from typing import Any
+
+from agent.errors import UserError
+from agent.report.server import listen_address
+
+_ANY_ADDRESS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+_SECONDS = 5.0
+
+
+class NoAgentError(UserError):
+    pass
+
+
+def agent_status(listen: str) -> dict[str, Any]:
+    host, port = listen_address(listen)
+    connection = HTTPConnection(_ANY_ADDRESS.get(host, host), port, timeout=_SECONDS)
+    try:
+        connection.request("GET", "/status")
+        status = json.loads(connection.getresponse().read())
+        if isinstance(status, dict) and "isolated" in status:
+            return status
+        cause = "something else does"
+    except OSError as error:
+        cause = str(error.strerror or error)
+    except (HTTPException, ValueError):
+        cause = "something else does"
+    finally:
+        connection.close()
+    raise NoAgentError(
+        f"No agent answers at {listen} ({cause}). Run this in the agent's pod, or give --listen."
+    )

@@ -1,0 +1,46 @@
+"""One reading of this node's GPUs, for a command that runs beside the agent."""
+
+from argparse import Namespace
+from contextlib import suppress
+from typing import Any
+
+from agent.commands.local_agent import NoAgentError, agent_status
+from agent.config.schema import Config
+from agent.polling.probes import Attempt, DcgmProbe, NvmlProbe
+from agent.sight import Vision
+from detectors.dcgm.reading import Health
+
+# Not the agent's own locks, which would make it take this probe for one that is stuck.
+_NVML_LOCK, _DCGM_LOCK = "command-nvml.lock", "command-dcgm.lock"
+
+
+def status_if_running(options: Namespace) -> dict[str, Any] | None:
+    with suppress(NoAgentError):
+        return agent_status(options.listen)
+    return None
+
+
+def why_to_keep_off(status: dict[str, Any] | None) -> str | None:
+    """Whatever holds a GPU open can make a reset or a driver upgrade fail."""
+    if not status:
+        return None
+    if status["healing"] and status["healing"]["step"] == "reset":
+        return "A GPU is being reset."
+    held = (s["problem"] for s in status["sources"].values() if s["state"] == Vision.HELD)
+    return next(held, None)
+
+
+def ask_nvml(options: Namespace, config: Config) -> Attempt:
+    probe = NvmlProbe(config.nvml, options.host_root, options.state_dir / _NVML_LOCK)
+    try:
+        return probe.ask()
+    finally:
+        probe.stop()
+
+
+def ask_dcgm(options: Namespace, config: Config, nvml: Attempt) -> Health:
+    probe = DcgmProbe(config.dcgm, options.host_root, options.state_dir / _DCGM_LOCK)
+    try:
+        return probe.ask({gpu.uuid for gpu in nvml.reading.gpus} if nvml.reading else set())
+    finally:
+        probe.stop()

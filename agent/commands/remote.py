@@ -1,0 +1,76 @@
+"""The cluster, as an operator's command reaches it."""
+
+import os
+import re
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from agent.cluster.api import MERGE_PATCH, Api, ApiError, Json
+from agent.cluster.trouble import explain
+from agent.config.schema import Config
+from agent.config.values import DNS_NAME
+from agent.errors import UserError
+
+NODES = "/api/v1/nodes"
+_AGENTS = "app.kubernetes.io/name=gpuwarden"
+_PAGE = 500
+
+
+def connect(options: Namespace) -> Api:
+    """In kubectl's order, in which the pod's own account comes last."""
+    at_home = Path("~/.kube/config").expanduser()
+    file = options.kubeconfig or os.environ.get("KUBECONFIG") or (at_home.exists() and at_home)
+    return Api(Path(file) if file else None, context=getattr(options, "context", None))
+
+
+@contextmanager
+def trying_to(doing: str, api: Api) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        cure = "Use an operator's credentials; an agent's own may not do this."
+        raise UserError(explain(error, doing, api.host, cure)) from None
+
+
+def _checked(name: str, kind: str) -> str:
+    if not re.fullmatch(DNS_NAME, name):
+        raise UserError(f"'{name}' cannot be the name of a {kind}.")
+    return name
+
+
+def fleet_namespace(options: Namespace, config: Config) -> str:
+    return _checked(options.namespace or config.fleet.namespace, "namespace")
+
+
+def read_node(api: Api, name: str) -> Json:
+    path = f"{NODES}/{_checked(name.removeprefix('node/'), 'Node')}"
+    with trying_to(f"read Node {name}", api):
+        try:
+            return api.call("get_node", "GET", path)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+    raise UserError(f"There is no Node named '{name}' at {api.host}. See 'gpuwarden fleet'.")
+
+
+def annotate(api: Api, path: str, key: str, value: str | None) -> Json:
+    body = {"metadata": {"annotations": {key: value}}}
+    return api.call("annotate", "PATCH", path, body, MERGE_PATCH)
+
+
+def listed(api: Api, path: str, **selectors: str) -> Iterator[Json]:
+    """A page at a time: a large fleet's Nodes are hundreds of megabytes once parsed."""
+    query = {**selectors, "limit": str(_PAGE)}
+    while True:
+        page = api.call("list", "GET", path, query=query)
+        yield from page["items"]
+        if not (more := page["metadata"].get("continue")):
+            return
+        query["continue"] = more
+
+
+def agent_pods(api: Api, **selectors: str) -> list[Json]:
+    pods = listed(api, "/api/v1/pods", labelSelector=_AGENTS, **selectors)
+    return [pod for pod in pods if pod["status"].get("phase") not in ("Succeeded", "Failed")]

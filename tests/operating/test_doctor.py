@@ -1,0 +1,96 @@
+import shutil
+
+import pytest
+
+from tests.testbed import dcgm, kubelet
+from tests.testbed.gpus import LOST
+from tests.testbed.journal import write_journal
+from tests.testbed.node import KEY
+from tests.testbed.pod_resources import PodResources
+
+
+@pytest.fixture
+def well(node, cluster):
+    """A node with everything in place."""
+    write_journal(node.with_gpus().machine, "Linux version 6.8")
+    node.engine = dcgm.Engine(node.directory)
+    neighbour(node, "plugin", [{"key": KEY, "operator": "Exists"}])
+    with PodResources(node.machine.root):
+        yield node.start("--mode=heal", env=node.engine.environment)
+
+
+def neighbour(node, name, tolerations):
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": f"nvidia-{name}", "uid": "any"}
+    options = {"metadata": {"ownerReferences": [owner]}, "tolerations": tolerations}
+    kubelet.run_pod(node.cluster, f"{name}-{node.name}", node.name, **options)
+
+
+def troubles(done):
+    found = {check["name"]: check for check in done.json()["checks"] if check["result"] != "ok"}
+    assert all(check["cure"] for check in found.values() if check["result"] != "skip")
+    return {name: f"{check['result']}: {check['message']}" for name, check in found.items()}
+
+
+def test_a_well_node_passes_each_check_and_is_left_as_it_was(well, in_pod):
+    well.wait_seeing()
+    before = well.get()
+    done = in_pod("doctor", "--json")
+    assert (done.returncode, troubles(done)) == (0, {})
+    assert [check["name"] for check in done.json()["checks"]] == [
+        *("agent", "kernel log", "journal", "state", "driver", "dcgm", "kubelet", "reset"),
+        *("reboot", "cluster", "rbac", "policy", "tolerations"),
+    ]
+    assert (well.get(), well.tools.smi_calls, well.metric("monitor_blind")) == (before, [], 0)
+    (asked,) = well.tools.reboots
+    assert asked.endswith("systemctl show reboot.target --property=LoadState")
+
+
+def test_each_thing_that_is_wrong_on_the_host_is_named(well, in_pod):
+    well.agent.terminate()
+    well.machine.kmsg.unlink()
+    well.gpus.set(3, handle=LOST)
+    well.engine.set(down=1)
+    neighbour(well, "exporter", [])
+    for gone in ("var/log/journal", "var/lib/kubelet", "run/systemd/system", "usr/bin"):
+        shutil.rmtree(well.machine.root / gone)
+    done = in_pod("doctor", "--json", "--state-dir=/etc/passwd")
+    found = troubles(done)
+    expected = {
+        "agent": "warn: None answers",
+        "kernel log": "fail: Cannot read",
+        "journal": "warn: Records",
+        "state": "fail: Cannot write",
+        "driver": "fail: Version 580.65.06. 7 of 8",
+        "dcgm": f"fail: {dcgm.ADDRESS}",
+        "kubelet": "warn: Cannot ask",
+        "reset": "warn: There is no nvidia-smi",
+        "reboot": "fail: It would fail: the host does not run systemd",
+        "tolerations": f"fail: These would not come back to an isolated node: default/exporter-{well.name}.",
+    }
+    assert {name: text[: len(expected.get(name, ""))] for name, text in found.items()} == expected
+    assert done.returncode == 1
+    assert "Cure: Mount the host's /dev/kmsg" in in_pod("doctor").stdout
+
+
+def test_each_thing_that_is_wrong_in_the_cluster_is_named(well, cluster, in_pod, tmp_path):
+    def found(*flags, config=""):
+        (tmp_path / "config").write_text(config)
+        return troubles(in_pod("doctor", "--json", f"--config={tmp_path / 'config'}", *flags))
+
+    assert "no Node named" in found("--node-name=nobody")["cluster"]
+    assert "list leases in elsewhere" in found(config="fleet.namespace: elsewhere")["rbac"]
+    assert "marks are refused" in found(config="node.anomaly_key: example.com/other")["policy"]
+    assert "may cordon" in found(f"--kubeconfig={cluster.kubeconfig}")["policy"]
+    assert "no program" in found(config="repair.reboot_command: [/no/such]")["reboot"]
+    assert "unschedulable" not in well.get()["spec"]
+
+
+def test_it_keeps_off_the_gpus_during_a_driver_upgrade(well, cluster, in_pod):
+    labels = {"nvidia.com/gpu-driver-upgrade-state": "pod-deletion-required"}
+    cluster.patch(well.path, {"metadata": {"labels": labels}})
+    well.wait(lambda: well.status()["sources"]["nvml"]["state"] == "held")
+    assert {n: text[:4] for n, text in troubles(in_pod("doctor", "--json")).items()} == {
+        "driver": "skip",
+        "dcgm": "skip",
+    }
+    assert "Try again afterwards" in in_pod("diag").stderr

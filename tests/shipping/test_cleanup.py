@@ -1,0 +1,72 @@
+import pytest
+
+from tests.testbed import driver, kubelet
+from tests.testbed.cluster import STRATEGIC, Cluster
+from tests.testbed.healing import quick
+from tests.testbed.node import KEY, LEASES
+
+CLIENT = "nvidia.com/gpu.deploy.device-plugin"
+UPGRADING = {"nvidia.com/gpu.deploy.dcgm": "paused-for-driver-upgrade"}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """One of its own, since the command is about every node."""
+    with Cluster(tmp_path_factory.mktemp("uninstalled")) as running:
+        yield running
+
+
+def looks(node):
+    found = node.get()
+    types = [condition["type"] for condition in found["status"]["conditions"]]
+    return found["metadata"]["labels"], found["metadata"].get("annotations"), found["spec"], types
+
+
+def test_after_an_uninstall_only_broken_nodes_keep_marks_and_force_frees_those(
+    new_node, cluster, operator
+):
+    healthy, broken, stranger = new_node(), new_node(**{CLIENT: "true"}, **UPGRADING), new_node()
+    cluster.patch(broken.path, {"spec": {"taints": [{"key": "theirs", "effect": "NoSchedule"}]}})
+    of_another = {"status": {"conditions": [{"type": "GPUProblem", "status": "False"}]}}
+    cluster.patch(f"{stranger.path}/status", of_another, STRATEGIC)
+    pod = kubelet.run_pod(cluster, "job", broken.name)
+    untouched = {node: looks(node) for node in (healthy, broken, stranger)}
+    healthy.start()
+    broken.with_gpus().start(config=quick(drain__annotate_pods=True)).log(driver.xid(48))
+    broken.wait(
+        lambda: broken.slots() and "annotations" in cluster.get(kubelet.pod_path(pod))["metadata"]
+    )
+    operator("pause", "--fleet")
+    for node in (healthy, broken):
+        node.agent.kill()
+    # As a reset that was cut short would leave it.
+    cluster.patch(broken.path, {"metadata": {"labels": {CLIENT: "paused-for-gpuwarden-reset"}}})
+
+    labels = {"labels": {"app.kubernetes.io/name": "gpuwarden"}}
+    lingering = kubelet.run_pod(cluster, "agent", healthy.name, metadata=labels)
+    assert "Uninstall first" in operator("cleanup").stderr
+    cluster.delete(kubelet.pod_path(lingering), gracePeriodSeconds="0")
+    cluster.helm("uninstall", "gpuwarden")
+
+    marked = [node.get() for node in untouched]
+    assert "Would remove: Lease gpuwarden-repair-0" in operator("cleanup", "--dry-run").stdout
+    assert ([node.get() for node in untouched], len(broken.slots())) == (marked, 1)
+
+    done = operator("cleanup")
+    assert (done.returncode, f"Left isolated: {broken.name}." in done.stdout) == (1, True)
+    assert "Xid 48" in done.stdout
+    assert [looks(node) for node in (healthy, stranger)] == [
+        untouched[healthy],
+        untouched[stranger],
+    ]
+    labels, annotations, _, _ = looks(broken)
+    assert labels == untouched[broken][0] | {KEY: "true"}
+    assert (list(annotations), broken.tainted) == (["gpuwarden/state"], True)
+    assert "annotations" not in cluster.get(kubelet.pod_path(pod))["metadata"]
+    assert cluster.get(LEASES)["items"] == []
+    assert operator("fleet", "--json").json()["paused"] is False
+
+    done = operator("cleanup", "--force", "--json")
+    assert (done.returncode, looks(broken)) == (0, untouched[broken])
+    assert [node["node"] for node in done.json()["nodes"]] == [broken.name]
+    assert operator("cleanup").stdout == "Nothing of gpuwarden's is left in the cluster.\n"

@@ -5,7 +5,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: help demo test lint bench generate lock image clean
+.PHONY: help demo test lint bench generate picture lock image clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## \(.*\)/\1\t\2/p' Makefile
@@ -31,6 +31,9 @@ bench: .venv/.dev ## Measure time to taint, memory, CPU and scan speed
 generate: .venv/.testbed ## Regenerate the tables in docs/, and what derives from the chart
 	$(BIN)/python -m tests.manifests
 	$(BIN)/python -m tests.reference
+
+picture: .venv/.testbed ## Draw docs/demo.svg from a run of the demo
+	$(BIN)/python -m tests.picture
 
 lock: .venv/.testbed ## Pin the dependencies in requirements/ after a change to pyproject.toml
 	$(PIP) uv

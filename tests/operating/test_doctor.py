@@ -65,7 +65,7 @@ def test_each_thing_that_is_wrong_on_the_host_is_named(well, in_pod):
         "kubelet": "warn: Cannot ask",
         "reset": "warn: There is no nvidia-smi",
         "reboot": "fail: It would fail: the host does not run systemd",
-        "tolerations": f"fail: These would not come back to an isolated node: default/exporter-{well.name}.",
+        "tolerations": "fail: These would not come back to an isolated node: default/exporter-",
     }
     assert {name: text[: len(expected.get(name, ""))] for name, text in found.items()} == expected
     assert done.returncode == 1

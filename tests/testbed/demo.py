@@ -2,6 +2,7 @@
 
 import shlex
 import signal
+import subprocess
 import sys
 import tempfile
 import textwrap
@@ -11,20 +12,12 @@ from pathlib import Path
 
 from tests.testbed import driver, kubelet, workloads
 from tests.testbed.cluster import Cluster
-from tests.testbed.node import GpuNode
+from tests.testbed.node import GPUWARDEN, GpuNode, environment
 from tests.testbed.processes import wait_until
 from tests.testbed.programs import program
 
-NODES = (
-    "get nodes -o custom-columns=NAME:.metadata.name,TAINT:.spec.taints[*].key,"
-    "ANOMALY:'.status.conditions[?(@.type==\"NodeAnomaly\")].reason'"
-)
-CONDITIONS = (
-    "get node gpu-a -o jsonpath="
-    "'{range .status.conditions[*]}{.type}={.status} {.reason}: {.message}{\"\\n\"}{end}'"
-)
-PODS = "get pods -o custom-columns=NAME:.metadata.name,NODE:.spec.nodeName"
-EVENTS = "get events -o custom-columns=TYPE:.type,REASON:.reason,MESSAGE:.message"
+PODS = "kubectl get pods -o custom-columns=NAME:.metadata.name,NODE:.spec.nodeName"
+EVENTS = "kubectl get events -o custom-columns=TYPE:.type,REASON:.reason,MESSAGE:.message"
 # Minutes, by default.
 CONFIG = "{mode: heal, drain.notice: 8s, validate.settle: 2s, repair.interval: 500ms}"
 INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -38,8 +31,15 @@ def say(text):
 
 
 def show(cluster, command):
-    print(f"  $ kubectl {command}")
-    for line in cluster.kubectl(*shlex.split(command)).splitlines():
+    name, *arguments = shlex.split(command)
+    if name == "kubectl":
+        output = cluster.kubectl(*arguments)
+    else:
+        env = environment(KUBECONFIG=str(cluster.kubeconfig))
+        output = subprocess.check_output([GPUWARDEN, *arguments], env=env, text=True)
+    # The columns are a detail.
+    print(f"  $ {command.partition(' -o ')[0]}")
+    for line in output.splitlines():
         print(textwrap.fill(line, 110, initial_indent="  ", subsequent_indent="      "), flush=True)
 
 
@@ -63,7 +63,7 @@ def deploy(cluster, name):
 
 def story(cluster, node):
     say("Two healthy GPU nodes in mode heal. Every pod here would rather run on gpu-a.")
-    show(cluster, NODES)
+    show(cluster, "gpuwarden fleet")
     training = deploy(cluster, "training")
 
     say("A memory row is remapped, and a job touches memory that it has not mapped.")
@@ -74,11 +74,10 @@ def story(cluster, node):
     show_events(cluster, "gpu-a")
 
     say("Now the GPU falls off the bus.")
-    play(node, driver.xid(79), driver.fallen(), driver.advice(2))
+    play(node, driver.xid(79), driver.advice(2))
     latency = node.metric("isolation_latency_seconds_sum") * 1000
     say(f"gpu-a was tainted {latency:.0f} ms after its agent read the line.")
-    show(cluster, NODES)
-    show(cluster, CONDITIONS)
+    show(cluster, "gpuwarden fleet")
 
     node.wait(lambda: len(cluster.events_of(training)) == 2, "the pod's Events")
     say("The pod on it has been warned.")
@@ -93,8 +92,7 @@ def story(cluster, node):
     node.reboot().wait_healed()
     node.wait(lambda: node.events("NodeHealthy"), "the last Event")
     say("In the new boot it validates the node and gives it back.")
-    show_events(cluster, "gpu-a")
-    show(cluster, NODES)
+    show(cluster, "gpuwarden status gpu-a")
 
     say("gpu-a takes pods again.")
     deploy(cluster, "after-repair")

@@ -1,0 +1,57 @@
+# A gang that Kueue places node by node, and so never on an isolated one.
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: Topology
+metadata: {name: gpu-nodes}
+spec:
+  levels:
+    - nodeLabel: kubernetes.io/hostname
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ResourceFlavor
+metadata: {name: gpu}
+spec:
+  nodeLabels: {nvidia.com/gpu.present: "true"}
+  # Without it Kueue goes by the quota alone, which an isolation does not lower.
+  topologyName: gpu-nodes
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata: {name: gpu}
+spec:
+  namespaceSelector: {}
+  resourceGroups:
+    - coveredResources: [nvidia.com/gpu]
+      flavors:
+        - name: gpu
+          resources:
+            - {name: nvidia.com/gpu, nominalQuota: 32}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata: {name: gpu}
+spec: {clusterQueue: gpu}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: training
+  labels: {kueue.x-k8s.io/queue-name: gpu}
+spec:
+  completionMode: Indexed
+  completions: 2
+  parallelism: 2
+  # An eviction is not the job's failure, so it does not count against backoffLimit.
+  podFailurePolicy:
+    rules:
+      - action: Ignore
+        onPodConditions: [{type: DisruptionTarget}]
+  template:
+    spec:
+      restartPolicy: Never
+      # Time to write a checkpoint.
+      terminationGracePeriodSeconds: 120
+      containers:
+        - name: worker
+          image: registry.example.com/training
+          resources:
+            limits: {nvidia.com/gpu: 8}

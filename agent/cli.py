@@ -5,6 +5,7 @@ import importlib
 import io
 import os
 import sys
+import traceback
 
 from agent.commands.parser import build_parser
 from agent.config.load import load_config
@@ -45,5 +46,9 @@ def main() -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
             print(f"gpuwarden: Cannot write the result: {error.strerror}.", file=sys.stderr)
+        return 2
+    except Exception:
+        # Python's own exit code, 1, is a verdict here.
+        traceback.print_exc()
         return 2
     return code

@@ -22,9 +22,10 @@ NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 # Says that the one above is ours to remove.
 OWN_NO_SCALE_DOWN = "gpuwarden/scale-down-disabled"
 SUMMARY = "gpuwarden/state"
-_EFFECT = "NoSchedule"
-# The label's and the taint's value. What acts on an isolated node must not act on a drill.
+# The label's and the taint's value. What acts on an isolated node must not act on a drill, and
+# Descheduler by default evicts for any NoSchedule taint.
 ISOLATED, DRILL = "true", "drill"
+_EFFECTS = {ISOLATED: "NoSchedule", DRILL: "PreferNoSchedule"}
 
 
 def steering_of(node: Json, key: str) -> Steering:
@@ -50,9 +51,7 @@ def _summary(text: str) -> State | None:
 
 def taint_value(node: Json, key: str) -> str | None:
     taint = next((t for t in node["spec"].get("taints", ()) if is_taint(t, key)), None)
-    if taint is None:
-        return None
-    return DRILL if taint.get("value") == DRILL else ISOLATED
+    return _value(taint) if taint else None
 
 
 def is_tainted(node: Json, key: str) -> bool:
@@ -120,7 +119,7 @@ def _taints_patch(
             path = f"/spec/taints/{index}"
             operations += [_test(path, taint), {"op": "remove", "path": path}]
     if value and not is_right:
-        taint = {"key": key, "value": value, "effect": _EFFECT}
+        taint = {"key": key, "value": value, "effect": _EFFECTS[value]}
         if state.isolation:
             taint["timeAdded"] = rfc3339(state.isolation.since)
         if taints:
@@ -132,7 +131,11 @@ def _taints_patch(
 
 def is_taint(taint: Json, key: str) -> bool:
     """The same key with another effect is somebody else's."""
-    return bool(taint["key"] == key and taint["effect"] == _EFFECT)
+    return bool(taint["key"] == key and taint["effect"] == _EFFECTS[_value(taint)])
+
+
+def _value(taint: Json) -> str:
+    return DRILL if taint.get("value") == DRILL else ISOLATED
 
 
 def _pointer(path: str, key: str) -> str:

@@ -21,6 +21,9 @@ from agent.warden import Warden
 from detectors.text import printable
 
 _KURED = "weave.works/kured-reboot-in-progress"
+# kured sets that before it has its lock, and may be waiting for our own alert to end. Once it
+# does go ahead, it cordons.
+_KURED_SECONDS = 900.0
 _RECORD_SECONDS = 5.0
 _LONGEST_CLIENT_EXIT = 300.0
 
@@ -169,6 +172,15 @@ def _hold(node: Json, fleet_is_paused: bool, namespace: str) -> str | None:
         return f"Paused by the annotation {marks.PAUSE} on the Node."
     if fleet_is_paused:
         return f"Paused by the annotation {marks.PAUSE} on the namespace {namespace}."
-    if _KURED in annotations:
+    if _KURED in annotations and (
+        node["spec"].get("unschedulable") or _is_recent(annotations[_KURED])
+    ):
         return "Held while kured is rebooting the node."
     return f"Held while {reason}." if (reason := hold_reason(labels)) else None
+
+
+def _is_recent(moment: str) -> bool:
+    try:
+        return time.time() - from_rfc3339(moment) < _KURED_SECONDS
+    except (ValueError, OverflowError):
+        return True

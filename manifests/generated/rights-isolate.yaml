@@ -116,11 +116,11 @@ spec:
       variables.oldAnnotations[?k] != variables.annotations[?k]) + variables.oldAnnotations.filter(k,
       !(k in variables.annotations))'
   - name: otherTaints
-    expression: "object.spec.?taints.orValue([]).filter(t,\n  !(t.key in variables.keys && t.effect\
-      \ == 'NoSchedule'))"
+    expression: "object.spec.?taints.orValue([]).filter(t,\n  !(t.key in variables.keys &&\n    t.effect\
+      \ == (t.?value.orValue('') == 'drill' ? 'PreferNoSchedule' : 'NoSchedule')))"
   - name: oldOtherTaints
-    expression: "oldObject.spec.?taints.orValue([]).filter(t,\n  !(t.key in variables.keys && t.effect\
-      \ == 'NoSchedule'))"
+    expression: "oldObject.spec.?taints.orValue([]).filter(t,\n  !(t.key in variables.keys &&\n  \
+      \  t.effect == (t.?value.orValue('') == 'drill' ? 'PreferNoSchedule' : 'NoSchedule')))"
   validations:
   - expression: request.name == variables.node
     reason: Forbidden

@@ -11,7 +11,6 @@ deschedulerPolicy:
               defaultDisabled: [PodsWithLocalStorage]
         - name: RemovePodsViolatingNodeTaints
           args:
-            # With the value, since a drill sets the same key.
             includedTaints: [alibabacloud.com/node-anomaly=true]
       plugins:
         deschedule:

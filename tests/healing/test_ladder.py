@@ -232,3 +232,13 @@ def test_a_node_whose_reboot_is_on_its_way_is_not_returned_before_it(node):
     node.wait(lambda: "gpuwarden/repaired" not in node.get()["metadata"]["annotations"])
     node.wait_polls(10)
     assert (node.tainted, node.status()["healing"]["step"]) == (True, "reboot")
+
+
+def test_an_annotation_that_kured_has_left_behind_holds_only_a_cordoned_node(node, cluster):
+    node.annotate("weave.works/kured-reboot-in-progress", "2020-01-01T00:00:00Z")
+    cluster.patch(node.path, {"spec": {"unschedulable": True}})
+    node.start(config=quick()).log(driver.xid(79))
+    node.wait_healing("kured")
+    assert node.tools.reboots == []
+    cluster.patch(node.path, {"spec": {"unschedulable": False}})
+    node.wait(lambda: node.tools.reboots, "the request to reboot")

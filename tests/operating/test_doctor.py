@@ -48,7 +48,7 @@ def test_a_well_node_passes_each_check_and_is_left_as_it_was(well, in_pod):
 def test_each_thing_that_is_wrong_on_the_host_is_named(well, in_pod):
     well.agent.terminate()
     well.machine.kmsg.unlink()
-    well.gpus.set(3, handle=LOST)
+    well.gpus.set(3, error=LOST)
     well.engine.set(down=1)
     neighbour(well, "exporter", [])
     for gone in ("var/log/journal", "var/lib/kubelet", "run/systemd/system", "usr/bin"):

@@ -55,9 +55,10 @@ def test_it_taints_only_where_the_real_xid_would(node, in_pod, mode, code, expec
 def test_a_real_fault_during_a_drill_takes_over_the_taint(node):
     begin(node.start())
     assert node.get()["metadata"]["labels"][KEY] == "drill"
+    assert node.taints[0]["effect"] == "PreferNoSchedule"
     node.log(driver.xid(79))
     node.wait_isolated()
-    assert [taint["value"] for taint in node.taints] == ["true"]
+    assert [(taint["value"], taint["effect"]) for taint in node.taints] == [("true", "NoSchedule")]
     assert node.get()["metadata"]["labels"][KEY] == "true"
 
 

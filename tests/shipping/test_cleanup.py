@@ -36,9 +36,9 @@ def test_after_an_uninstall_only_broken_nodes_keep_marks_and_force_frees_those(
     broken.wait(
         lambda: broken.slots() and "annotations" in cluster.get(kubelet.pod_path(pod))["metadata"]
     )
-    operator("pause", "--fleet")
     for node in (healthy, broken):
         node.agent.kill()
+    operator("pause", "--fleet")
     # As a reset that was cut short would leave it.
     cluster.patch(broken.path, {"metadata": {"labels": {CLIENT: "paused-for-gpuwarden-reset"}}})
 

@@ -5,11 +5,13 @@ import os
 import re
 import shlex
 import subprocess
+import time
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import yaml
 
+from detectors.kernel.drill import Drill
 from tests.testbed import driver, kubelet
 from tests.testbed.cluster import STRATEGIC, Cluster
 from tests.testbed.healing import quick
@@ -114,8 +116,7 @@ def test_kube_eventer_asks_for_reasons_that_are_sent_and_not_for_each_step(new_n
         "containers"
     ]
     (reasons,) = parse_qs(urlsplit(container["args"][-1]).query)["reason"]
-    # A drill's Event is not the agent's.
-    wanted = set(reasons.split(",")) - {"GPUDrill"}
+    wanted = set(reasons.split(","))
 
     broken, suspect = new_node(), new_node()
     broken.start(config=quick()).log(driver.xid(54))
@@ -127,6 +128,7 @@ def test_kube_eventer_asks_for_reasons_that_are_sent_and_not_for_each_step(new_n
     suspect.log(driver.sxid(20034))
     broken.wait(lambda: broken.events("HealingFailed"))
     broken.clear()
+    broken.log(Drill(94, time.time() + 100).line())
 
     def sent():
         return {event["reason"] for node in (broken, suspect) for event in node.events()}

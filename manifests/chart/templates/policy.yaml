@@ -19,11 +19,13 @@
     - name: otherTaints
       expression: >-
         object.spec.?taints.orValue([]).filter(t,
-          !(t.key in variables.keys && t.effect == 'NoSchedule'))
+          !(t.key in variables.keys &&
+            t.effect == (t.?value.orValue('') == 'drill' ? 'PreferNoSchedule' : 'NoSchedule')))
     - name: oldOtherTaints
       expression: >-
         oldObject.spec.?taints.orValue([]).filter(t,
-          !(t.key in variables.keys && t.effect == 'NoSchedule'))
+          !(t.key in variables.keys &&
+            t.effect == (t.?value.orValue('') == 'drill' ? 'PreferNoSchedule' : 'NoSchedule')))
   validations:
     - expression: request.name == variables.node
       reason: Forbidden

@@ -6,10 +6,12 @@ The threads share nothing else. The lock is never held across I/O.
 import secrets
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from agent.config.schema import Config, Mode
+from agent.lookout import Lookout
 from agent.policy.checks import RECOVERY_CHECK
 from agent.policy.debounce import Streaks
 from agent.policy.ledger import UNKNOWN_AGE, is_history
@@ -18,7 +20,7 @@ from agent.report.hits import Hits
 from agent.report.metrics import Metrics
 from agent.report.narrator import Narrator
 from agent.report.notices import Notices
-from agent.sight import KERNEL_LOG, View, Vision
+from agent.sight import KERNEL_LOG
 from agent.state import polls, transitions
 from agent.state.healing import Step
 from agent.state.model import Ending, State
@@ -30,6 +32,7 @@ from detectors.kernel.live import Source, Update
 from detectors.owners.registry import Lead
 from detectors.sweep import Subject
 
+_CLOCK_STEP_SECONDS = 10.0
 _WITHDRAWN = "the driver withdrew its request for a recovery"
 _CURED = "the checks that had failed now pass"
 _DISOWNED = "the config no longer isolates for its fault"
@@ -61,8 +64,8 @@ class Warden:
         self._lock = threading.Lock()
         self._clear_was_set = True
         self.reconciled = False
-        self.source: Source | None = None
-        self.views: Mapping[str, View] = {KERNEL_LOG: View(Vision.STARTING)}
+        self.lookout = Lookout(self._narrator, metrics, self._view_changed)
+        self._booted_at = clock() - uptime()
         self.failing: set[Subject] = set()
         # The ledger has had every line of this boot, so an error that it lacks printed none.
         self.log_is_whole = False
@@ -83,30 +86,28 @@ class Warden:
         self._commit(self._started(self.state), _DISOWNED)
         metrics.show_state(self.state)
 
-    @property
-    def log_problem(self) -> str | None:
-        return self.views[KERNEL_LOG].problem
-
     def subscribe_to_trouble(self) -> threading.Event:
         """Set when the kernel log shows a fault or has lost records."""
         self._troubled.append(event := threading.Event())
         return event
 
     def take(self, update: Update) -> None:
-        with self._lock:
+        with self._changing():
             match update:
                 case Sighting():
                     self._saw(update)
                 case Progress():
                     self._progressed(update)
-                case Source() if update != self.source:
-                    self._source_changed(update)
+                case Source():
+                    self.lookout.reads(update)
+                    if update.name is None:
+                        self.caught_up.set()
 
     def take_poll(
         self, source: str, examine: Callable[[State], polls.Examined], regular: bool
     ) -> None:
         uptime, now = self._uptime(), self._clock()
-        with self._lock:
+        with self._changing():
             before, examined = self.state, examine(self.state)
             state = polls.learnt(before, examined, uptime)
             judgement = self._streaks.judge(
@@ -130,11 +131,6 @@ class Warden:
             if state.baseline != before.baseline:
                 self.save_due.set()
 
-    def sees(self, source: str, view: View) -> None:
-        with self._lock:
-            if self._view_changed(source, view):
-                self._narrator.view(source, view)
-
     def notify(self, sighting: Sighting, ruling: Ruling, lead: Lead | None = None) -> None:
         if new_work := self.notices.add(sighting, ruling, lead):
             self.events_due.set()
@@ -143,7 +139,7 @@ class Warden:
 
     def steer(self, steering: Steering) -> State:
         """Applies what the Node says, and returns the state that it should now show."""
-        with self._lock:
+        with self._changing():
             if not self.reconciled:
                 self._reconcile(steering)
             if steering.maintenance != self.state.maintenance:
@@ -160,7 +156,7 @@ class Warden:
 
     def advance(self, step: Callable[[State], tuple[State, str | None]]) -> None:
         """Applies a pure step of healing, which may also say what validation the node passed."""
-        with self._lock:
+        with self._changing():
             state, passed = step(self.state)
             self._commit(state, passed or _WITHDRAWN, validated=passed is not None)
 
@@ -169,11 +165,11 @@ class Warden:
 
     def admit(self) -> None:
         """Lets soft evidence isolate the node."""
-        with self._lock:
+        with self._changing():
             self._commit(self.state, _CURED, admitted=True)
 
     def remember_told(self, keys: frozenset[str]) -> None:
-        with self._lock:
+        with self._changing():
             self.state = replace(self.state, told=keys)
         self.save_due.set()
 
@@ -240,28 +236,27 @@ class Warden:
             self._report_trouble()
         self.log_is_whole = progress.whole and progress.caught_up and not self._was_cleared
         state = transitions.read_up_to(self.state, progress.position, progress.caught_up)
-        self._commit(state, _WITHDRAWN)
+        if state.first_start == self.state.first_start:
+            self.state = state  # Only the position has moved.
+        else:
+            self._commit(state, _WITHDRAWN)
         if progress.caught_up and not self.caught_up.is_set():
             self.caught_up.set()
 
-    def _source_changed(self, source: Source) -> None:
-        self.source = source
-        self.metrics.show_log_source(source.name)
-        self._narrator.source(source)
-        if source.name is None:
-            self.caught_up.set()
-        blind = View(Vision.BLIND, source.problem)
-        self._view_changed(KERNEL_LOG, View(Vision.WATCHING) if source.name else blind)
-
-    def _view_changed(self, source: str, view: View) -> bool:
-        if self.views.get(source) == view:
-            return False
-        self.views = {**self.views, source: view}
+    def _view_changed(self, source: str) -> None:
         if source in (KERNEL_LOG, "nvml"):
             self.wellness.upset_at = self._clock()
-        self.metrics.show_views(self.views)
         self.node_due.set()
-        return True
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._lock:
+            before, self._booted_at = self._booted_at, self._clock() - self._uptime()
+            if abs(step := self._booted_at - before) > _CLOCK_STEP_SECONDS:
+                self.wellness.upset_at = self._clock()
+                self._narrator.clock_stepped(step)
+                self._commit(transitions.after_clock_step(self.state, step, self._clock()), _CURED)
+            yield
 
     def _commit(
         self, state: State, why_it_would_end: str, validated: bool = False, admitted: bool = False

@@ -2,16 +2,22 @@
 
 import json
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any
 
 import urllib3
-from kubernetes.client import ApiClient, Configuration
-from kubernetes.client.exceptions import ApiException
-from kubernetes.config import load_incluster_config, load_kube_config
 
+from agent.cluster.client_library import (
+    ApiClient,
+    ApiException,
+    Configuration,
+    load_incluster_config,
+    load_kube_config,
+)
 from agent.errors import UserError
 from agent.report.metrics import Metrics
 from detectors.text import printable
@@ -24,6 +30,9 @@ MERGE_PATCH = "application/merge-patch+json"
 
 _CONNECT_SECONDS = 3.0
 _ANSWER_SECONDS = 10.0
+# A watch gets a bookmark each minute. TCP's keep-alives do not see past a proxy that has lost it.
+_SILENCE_SECONDS = 150.0
+_CLOCK_SLACK_SECONDS = 5.0
 
 
 class ApiError(Exception):
@@ -48,7 +57,13 @@ class Api:
         self._credentials = kubeconfig, context
         self._metrics = metrics
         self._client = _connect(*self._credentials)
+        # What to add to this machine's clock, as of the last answer.
+        self._clock_error = 0.0
         self.host = str(self._client.configuration.host)
+
+    def server_time(self) -> float:
+        """The one clock that every agent can agree on."""
+        return time.time() + self._clock_error
 
     def call(
         self,
@@ -75,10 +90,10 @@ class Api:
         seconds: int,
         on_open: Callable[[], None],
     ) -> Iterator[Json]:
-        """Ends when the server closes the watch, which it is asked to do after `seconds`."""
+        """Ends when it falls silent, or the server closes it, as asked to after `seconds`."""
         query = {**query, "watch": "true", "timeoutSeconds": str(seconds)}
         with self._counted(operation):
-            response = self._open("GET", path, query, None, "", seconds + _ANSWER_SECONDS)
+            response = self._open("GET", path, query, None, "", _SILENCE_SECONDS)
             try:
                 on_open()
                 for line in response:
@@ -87,6 +102,8 @@ class Api:
                         status = change["object"]
                         raise ApiError(status.get("code", 0), status.get("message", ""))
                     yield change
+            except urllib3.exceptions.ReadTimeoutError:
+                return
             finally:
                 response.close()
                 response.release_conn()
@@ -139,6 +156,12 @@ class Api:
         if response.status == 401 and self._reload_credentials():
             response.drain_conn()
             response = send()
+        with suppress(ValueError):
+            error = (
+                parsedate_to_datetime(response.headers.get("Date", "")).timestamp() - time.time()
+            )
+            # The header has whole seconds, so a clock that is about right tells it better.
+            self._clock_error = error if abs(error) > _CLOCK_SLACK_SECONDS else 0.0
         if response.status >= 300:
             raise _refusal(response)
         return response

@@ -4,6 +4,7 @@ There is one Lease for each slot, under a fixed name, so no race can make more r
 """
 
 import math
+import random
 import time
 from collections.abc import Callable
 
@@ -17,6 +18,8 @@ _SLOT = "gpuwarden-repair-"
 _TURN, _TURN_SECONDS = "gpuwarden-admission", 15.0
 # In multiples of repair.interval.
 _SIZE_LIFE, _CROWD_LIFE = 60, 12
+_NO_CROWD, _ASKERS_PER_INTERVAL = 10, 50
+_MOST_TRIES = 5
 
 
 def is_fleet_paused(api: Api, namespace: str) -> bool:
@@ -37,6 +40,7 @@ class Budget:
         self._is_unsure = may_hold_slot
         self._size, self._sized_at = 0, -math.inf
         self._crowded_at = -math.inf
+        self._may_ask_at: float | None = None
 
     def is_paused(self) -> bool:
         return is_fleet_paused(self._api, self._fleet.namespace)
@@ -50,6 +54,8 @@ class Budget:
 
     def take_slot(self) -> str | None:
         """Returns why not."""
+        if self._is_too_soon():
+            return "Many nodes are asking at once."
         slots = {
             name: lease for name, lease in self._leases.all().items() if name.startswith(_SLOT)
         }
@@ -64,13 +70,16 @@ class Budget:
             limit = 1
             if holders:
                 return "So many nodes are out that repairs go one at a time."
-        for name in (f"{_SLOT}{number}" for number in range(limit)):
-            seen = slots.get(name)
-            if not (seen and seen.holder) and self._write(name, seen):
-                return None
-        return f"All {limit} are taken."
+        names = (f"{_SLOT}{number}" for number in range(limit))
+        free = [name for name in names if not (name in slots and slots[name].holder)]
+        # In order, every rival would try each slot that another has just taken.
+        tries = random.sample(free, min(len(free), _MOST_TRIES))
+        if any(self._write(name, slots.get(name)) for name in tries):
+            return None
+        return f"All {limit} are taken." if len(tries) == len(free) else "Others were quicker."
 
     def release_slot(self) -> None:
+        self._may_ask_at = None
         if slot := self._own_slot():
             self._is_unsure = True
             self._leases.give_up(slot)
@@ -98,6 +107,14 @@ class Budget:
         finally:
             self._leases.give_up(turn)
 
+    def _is_too_soon(self) -> bool:
+        """Nodes that failed together end their notice together, and each lists the whole fleet."""
+        if self._may_ask_at is None:
+            crowd = max(0, self._count(self._isolated) - _NO_CROWD)
+            spread = crowd / _ASKERS_PER_INTERVAL * self._interval
+            self._may_ask_at = time.monotonic() + random.uniform(0, spread)
+        return time.monotonic() < self._may_ask_at
+
     def _own_slot(self) -> Lease | None:
         if self._is_unsure:
             slots = (lease for name, lease in self._leases.all().items() if name.startswith(_SLOT))
@@ -113,7 +130,8 @@ class Budget:
 
     def _fleet_size(self) -> int:
         if time.monotonic() - self._sized_at > _SIZE_LIFE * self._interval:
-            self._size, self._sized_at = self._count(self._fleet.selector), time.monotonic()
+            self._size = self._count(self._fleet.selector, fresh=False)
+            self._sized_at = time.monotonic()
         return self._size
 
     def _is_crowded(self) -> bool:
@@ -125,9 +143,10 @@ class Budget:
         self._crowded_at = time.monotonic()
         return True
 
-    def _count(self, selector: str) -> int:
+    def _count(self, selector: str, fresh: bool = True) -> int:
         # As a table, a Node is a line and not 10 KiB.
         query = {"labelSelector": selector, "includeObject": "None"}
+        query["resourceVersion"] = "" if fresh else "0"
         table = "application/json;as=Table;g=meta.k8s.io;v=v1"
         listing = self._api.call("count_nodes", "GET", "/api/v1/nodes", query=query, accept=table)
         return len(listing.get("rows") or ())

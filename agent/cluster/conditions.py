@@ -1,5 +1,6 @@
 """The Node conditions that a state calls for, and the patch that corrects them."""
 
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from detectors.finding import Kind
 from detectors.text import printable
 
 HEARTBEAT_SECONDS = 300.0
+_EARLIEST_SECONDS = 60.0
 ANOMALY = "NodeAnomaly"
 HEALING = "FaultHealing"
 BLIND = "GPUMonitorBlind"
@@ -112,9 +114,13 @@ def removal_patch(node: Json, types: Iterable[str]) -> list[Json]:
 def seconds_to_heartbeat(node: Json, now: float) -> float:
     """Read off the Node, so that a restart neither skips a heartbeat nor adds one."""
     last = by_type(node).get(ANOMALY, {}).get("lastHeartbeatTime")
-    age = now - from_rfc3339(last) if last else HEARTBEAT_SECONDS
     # A heartbeat from the future means that the clock was stepped back.
-    return HEARTBEAT_SECONDS - age if age > -HEARTBEAT_SECONDS else 0.0
+    if not last or (beat := from_rfc3339(last)) - now >= HEARTBEAT_SECONDS:
+        return 0.0
+    # A fleet that started together would beat together. So each node drifts to a moment of its own.
+    phase = zlib.crc32(node["metadata"]["name"].encode())
+    early = min((beat - phase) % HEARTBEAT_SECONDS, _EARLIEST_SECONDS)
+    return beat + HEARTBEAT_SECONDS - early - now
 
 
 def by_type(node: Json) -> dict[str, Json]:

@@ -1,7 +1,6 @@
 """Leases as locks that expire. The API server lets only one of several rivals have each."""
 
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,6 +14,7 @@ _LABEL = "app.kubernetes.io/managed-by", "gpuwarden"
 @dataclass(frozen=True, slots=True)
 class Lease:
     body: Json
+    clock: Callable[[], float]
 
     @property
     def name(self) -> str:
@@ -23,7 +23,7 @@ class Lease:
     @property
     def age(self) -> float:
         renewed = self.body.get("spec", {}).get("renewTime")
-        return time.time() - from_rfc3339(renewed) if renewed else float("inf")
+        return self.clock() - from_rfc3339(renewed) if renewed else float("inf")
 
     @property
     def holder(self) -> str | None:
@@ -43,20 +43,21 @@ class Leases:
     def all(self) -> dict[str, Lease]:
         query = {"labelSelector": "=".join(_LABEL)}
         items = self._api.call("list_leases", "GET", self._path, query=query)["items"]
-        return {lease.name: lease for lease in map(Lease, items)}
+        return {item["metadata"]["name"]: Lease(item, self._api.server_time) for item in items}
 
     def take(self, name: str, seen: Lease | None, seconds: float) -> Lease | None:
         """Also renews. None if the Lease is no longer as it was seen."""
         metadata: Json = {"name": name, "labels": dict([_LABEL])}
+        now = datetime.fromtimestamp(self._api.server_time(), UTC)
         spec = {
             "holderIdentity": self._holder,
             "leaseDurationSeconds": max(1, round(seconds)),
-            "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "renewTime": now.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         }
         body = {"metadata": metadata | (_identity(seen) if seen else {}), "spec": spec}
         request = ("PUT", f"{self._path}/{name}") if seen else ("POST", self._path)
         with _unless_outrun(missing_too=seen is not None):
-            return Lease(self._api.call("write_lease", *request, body))
+            return Lease(self._api.call("write_lease", *request, body), self._api.server_time)
         return None
 
     def give_up(self, lease: Lease) -> None:

@@ -10,6 +10,7 @@ from agent.cluster.api import Json
 from agent.state import codec
 from agent.state.healing import Step
 from agent.state.model import State
+from agent.state.salvage import how_far_it_read
 from agent.state.transitions import Steering, differs
 from agent.times import rfc3339
 from detectors.text import printable
@@ -31,22 +32,25 @@ _EFFECTS = {ISOLATED: "NoSchedule", DRILL: "PreferNoSchedule"}
 def steering_of(node: Json, key: str) -> Steering:
     annotations = node["metadata"].get("annotations", {})
     why = annotations.get(MAINTENANCE)
-    summary = _summary(annotations.get(SUMMARY, ""))
+    summary, remnant = _summary(annotations.get(SUMMARY, ""), node["metadata"]["name"])
     return Steering(
         maintenance=None if why is None else printable(why, 200),
         clear=CLEAR in annotations,
         tainted=is_tainted(node, key),
-        summary=summary if summary and summary.node == node["metadata"]["name"] else None,
+        summary=summary,
+        remnant=remnant,
         repaired=REPAIRED in annotations,
     )
 
 
 @lru_cache(maxsize=1)
-def _summary(text: str) -> State | None:
+def _summary(text: str, node_name: str) -> tuple[State | None, State | None]:
     try:
-        return codec.decode(text)
+        summary = codec.decode(text)
     except codec.UnreadableState:
-        return None
+        remnant = how_far_it_read(text)
+        return None, remnant if remnant and remnant.node == node_name else None
+    return summary if summary.node == node_name else None, None
 
 
 def taint_value(node: Json, key: str) -> str | None:

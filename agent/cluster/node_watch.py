@@ -9,7 +9,7 @@ from agent.cluster.api import Api, ApiError, Json
 from agent.cluster.trouble import Trouble
 
 _NODES = "/api/v1/nodes"
-_WATCH_SECONDS = (300, 600)
+_WATCH_SECONDS = (1800, 3600)
 _EXPIRED = 410
 
 
@@ -50,7 +50,7 @@ class NodeWatch:
         self._api = api
         self._selector = {"fieldSelector": f"metadata.name={node_name}"}
         self._copy = copy
-        self.trouble = Trouble("watch the Node", api.host, longest_delay=5.0)
+        self.trouble = Trouble("watch the Node", api.host, longest_delay=30.0)
 
     def run(self) -> None:
         while True:

@@ -1,6 +1,7 @@
 """The one writer of the Node. It compares the Node with the state, and has no queue to lose."""
 
 import logging
+import random
 import time
 
 from agent.cluster import conditions, marks
@@ -24,6 +25,7 @@ _BACKLOG_SECONDS_UNRECONCILED = 60.0
 # A JSON patch whose test fails is answered 422.
 _STALE = (409, 422)
 _TRIES_WHEN_STALE = 5
+_URGENT_SECONDS = (2.5, 5.0)
 
 
 class NodeWriter:
@@ -42,7 +44,7 @@ class NodeWriter:
         # Bounds a fight with another controller, or a flapping fault. A new taint never waits.
         self._allowance = Allowance(burst=30, interval=0.5)
         self._tainted_for: float | None = None
-        self.trouble = Trouble("update the Node", api.host, longest_delay=5.0)
+        self.trouble = Trouble("update the Node", api.host, longest_delay=30.0)
         self.has_synced = False
 
     def run(self) -> None:
@@ -106,7 +108,7 @@ class NodeWriter:
             self._tainted_for = since
             if since is not None and not was_tainted:
                 self._note_taint()
-        wanted = conditions.wanted_conditions(state, self._warden.views)
+        wanted = conditions.wanted_conditions(state, self._warden.lookout.views)
         if entries := conditions.conditions_patch(node, wanted, time.time()):
             if delay := self._pace():
                 return delay
@@ -151,6 +153,9 @@ class NodeWriter:
         if error.status == 404:
             error = ApiError(404, unknown_node(self._warden.state.node, self._api.host))
         delay = self.trouble.failed(error)
+        if self._warden.state.isolation:
+            # The healthy nodes can wait, and must not crowd a server that is coming back.
+            delay = max(error.retry_after, min(delay, random.uniform(*_URGENT_SECONDS)))
         # A change may cut the wait short, but a stream of changes must not make this spin.
         floor = max(error.retry_after, min(delay, 0.25))
         self._warden.node_due.clear()

@@ -191,7 +191,7 @@ def _add_node_commands(commands: _Commands) -> None:
         "drill",
         "Rehearse an Xid on this node, harmlessly.",
         "It writes a marked line to the kernel log. The agent sends an Event and gives the Node "
-        "a PreferNoSchedule taint for a moment. No pod is told or evicted, and nothing is repaired. "
+        "a PreferNoSchedule taint for a moment. No pod is evicted, and nothing is repaired. "
         f"{_ON_THE_NODE} Exit code 0: it passed, 1: it failed, 2: error.",
         "kubeconfig kmsg listen",
     )

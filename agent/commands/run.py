@@ -37,6 +37,7 @@ from agent.report.status import (
     timeline_json,
 )
 from agent.report.telemetry import Telemetry
+from agent.sight import KERNEL_LOG
 from agent.state.model import State
 from agent.state.store import Store
 from agent.tasks import Tasks
@@ -82,9 +83,10 @@ class _Agent:
         self._server = Server(options.listen)
         apis = (Api(options.kubeconfig, metrics) for _ in range(4))
         writer_api, watch_api, events_api, healing_api = apis
-        node = check_cluster(writer_api, name, config)
         self._store = Store(options.state_dir, config.mode)
+        # Before the Node is read, which an agent that is still stopping may yet write.
         self._store.claim()
+        node = check_cluster(writer_api, name, config)
         self._save_lock = threading.Lock()
         self._saved: State | None = self._store.load(name)
 
@@ -178,7 +180,7 @@ class _Agent:
             time.sleep(_SAVE_REST_SECONDS)
 
     def _unready(self) -> str | None:
-        if problem := self._tasks.problem() or self._warden.log_problem:
+        if problem := self._tasks.problem() or self._warden.lookout.views[KERNEL_LOG].problem:
             return problem
         # An outage is the cluster's trouble; a refusal is this pod's.
         for trouble in (self._writer.trouble, self._watch.trouble):
@@ -196,9 +198,9 @@ class _Agent:
             "mode": self._config.mode,
             **state_json(state := warden.state),
             "timeline": timeline_json(state),
-            "kernel_log": kernel_log_json(state, warden.source, self._options.kmsg),
+            "kernel_log": kernel_log_json(state, warden.lookout.log_source, self._options.kmsg),
             "cluster": {"problem": problem},
-            "sources": sources_json(warden.views, self._telemetry.owners),
+            "sources": sources_json(warden.lookout.views, self._telemetry.owners),
             "gpus": gpus_json(self._telemetry),
             "boot_check": self._healing.boot_check.problem,
             "failing": failing_json(warden.failing),

@@ -46,7 +46,7 @@ class BootCheck:
             return math.inf
         if time.monotonic() < self._try_at:
             return 1
-        if unclean := warden.wellness.problem(warden.views, self._needed):
+        if unclean := warden.wellness.problem(warden.lookout.views, self._needed):
             return self._waits_for(unclean)
         if (verdict := self._examiner.verdict(self._try_at)) is None:
             self._examiner.start(self._try_at, state, at_boot=True)

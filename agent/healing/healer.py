@@ -99,12 +99,12 @@ class Healer:
         for cause in (cause for fault in state.faults for cause in fault.causes):
             if cause.kind.is_polled:
                 needed.add(f"plugin/{cause.rule}" if cause.kind is Kind.PLUGIN else cause.kind)
-        nvml = warden.views.get("nvml")
+        nvml = warden.lookout.views.get("nvml")
         return Facts(
             self._clock(),
             reset_is_ours=bool(state.attempts) and self._own_reset == state.attempts[-1],
             driver_answers=not config.nvml.enabled or bool(nvml and nvml.vision is Vision.WATCHING),
-            unclean=warden.wellness.problem(warden.views, sorted(needed)),
+            unclean=warden.wellness.problem(warden.lookout.views, sorted(needed)),
             upset_at=warden.wellness.upset_at,
             verdict=self._examiner.verdict(state.healing and state.healing.since),
         )

@@ -46,7 +46,7 @@ class Poller:
         self._polling = threading.Lock()
         self._wake = warden.subscribe_to_trouble() if hold else threading.Event()
         self._early_polls = Allowance(burst=3, interval=source.interval)
-        warden.sees(source.name, View(Vision.STARTING))
+        warden.lookout.sees(source.name, View(Vision.STARTING))
 
     def run(self) -> None:
         self._warden.caught_up.wait(_BACKLOG_SECONDS)
@@ -88,10 +88,10 @@ class Poller:
         if self._hold and (reason := self._hold()):
             self._source.release()
             self._held_since = min(self._held_since, began)
-            self._warden.sees(name, held_view(reason, began - self._held_since))
+            self._warden.lookout.sees(name, held_view(reason, began - self._held_since))
             return
         self._held_since = math.inf
         view = self._source.poll(regular)
-        self._warden.sees(name, view)
+        self._warden.lookout.sees(name, view)
         if view.vision is not Vision.OFF:
             self._metrics.count_poll(name, view.vision is Vision.BLIND, time.monotonic() - began)

@@ -36,16 +36,16 @@ class Sources:
         if config.nvml.enabled:
             of_gpus.append(NvmlSource(config.nvml, *shared, self._offered))
         else:
-            warden.sees(NvmlSource.name, View(Vision.OFF, "nvml.enabled is false."))
+            warden.lookout.sees(NvmlSource.name, View(Vision.OFF, "nvml.enabled is false."))
         if config.dcgm.address:
             of_gpus.append(DcgmSource(config.dcgm, *shared))
         else:
             why = "The health watches are not running: dcgm.address is not set."
-            warden.sees(DcgmSource.name, View(Vision.OFF, why))
+            warden.lookout.sees(DcgmSource.name, View(Vision.OFF, why))
         if config.network.enabled:
             self._others.append(NetworkSource(config.network, host_root, warden))
         else:
-            warden.sees(NetworkSource.name, View(Vision.OFF, "network.enabled is false."))
+            warden.lookout.sees(NetworkSource.name, View(Vision.OFF, "network.enabled is false."))
         self.pollers = {s.name: Poller(s, warden, metrics, self._hold) for s in of_gpus}
         self._of_gpus = list(self.pollers.values())
         self._is_resetting = False

@@ -106,6 +106,10 @@ class Narrator:
         else:
             self._log(logging.INFO, f"{title(source)}: {view.problem or 'watching.'}")
 
+    def clock_stepped(self, seconds: float) -> None:
+        if self._views.take(time.monotonic()):
+            self._log(logging.WARNING, f"The clock was stepped by {seconds:+.0f} s.")
+
     def lost(self, records: int) -> None:
         if self._losses.take(time.monotonic()):
             message = f"The kernel overwrote {records} records before they were read."

@@ -3,6 +3,7 @@
 import fcntl
 import logging
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,18 @@ from agent.state import codec
 from agent.state.model import State
 
 log = logging.getLogger(__name__)
+
+# In a rollout the old agent may still be stopping.
+_HANDOVER_SECONDS = 5.0
+
+
+def _lock_patiently(descriptor: int) -> None:
+    deadline = time.monotonic() + _HANDOVER_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.05)
+    raise BlockingIOError
 
 
 class Store:
@@ -26,7 +39,7 @@ class Store:
         directory = self._path.parent
         try:
             directory.mkdir(parents=True, exist_ok=True)
-            fcntl.flock(os.open(directory, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _lock_patiently(os.open(directory, os.O_RDONLY))
         except BlockingIOError:
             raise UserError(
                 f"Another gpuwarden is using {directory}. Stop it, or give another --state-dir."

@@ -24,6 +24,8 @@ class Steering:
     tainted: bool
     summary: State | None
     repaired: bool = False
+    # What is left of a summary that cannot be read.
+    remnant: State | None = None
 
     @property
     def revision_in_force(self) -> int | None:
@@ -72,9 +74,22 @@ def read_up_to(state: State, position: Position, caught_up: bool) -> State:
     return replace(state, position=position, first_start=state.first_start and not caught_up)
 
 
+def after_clock_step(state: State, step: float, now: float) -> State:
+    """A deadline or a notice that is running has as long to go as it had."""
+    if healing := state.healing:
+        state = replace(state, healing=replace(healing, since=healing.since + step))
+    if isolation := state.isolation:
+        evict_at = isolation.evict_at + step
+        # One that is over must stay over, and is no news to the pods.
+        if max(evict_at, isolation.evict_at) > now:
+            state = replace(state, isolation=replace(isolation, evict_at=evict_at))
+    return state
+
+
 def reconciled(state: State, steering: Steering) -> State:
     """Joins what was loaded and read so far with the Node's summary, on first seeing the Node."""
-    summary = steering.summary
+    # With no taint, whatever the remnant has read has been dealt with.
+    summary = steering.summary or (None if steering.tainted else steering.remnant)
     if summary is None:
         unexplained = not state.met_node and steering.tainted and steering.maintenance is None
         return replace(state, met_node=True, unexplained=state.unexplained or unexplained)

@@ -5,13 +5,14 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from detectors import host
 from detectors.finding import Position, Sighting
 from detectors.kernel import drill
 from detectors.kernel.dates import unix_time
-from detectors.kernel.drill import Drill, parse_drill
+from detectors.kernel.folding import Batch, Seen
 from detectors.kernel.journal import Entry, JournalUnavailable, KernelJournal
 from detectors.kernel.messages import DRIVER_PREFIXES, MessageParser
 from detectors.kernel.streams import MAX_LINE, Stream, line_checksum
@@ -26,7 +27,7 @@ from detectors.kernel.wrappers import (
 _HEADER = re.compile(KMSG_HEADER.encode())
 _METADATA = re.compile(rb" [A-Z_]+=")
 _PREFIXES = tuple(prefix.encode() for prefix in (*DRIVER_PREFIXES, drill.PREFIX))
-_ANY_PREFIX = re.compile(b"NVRM|SXid|" + drill.PREFIX.encode())
+_DRILL = drill.PREFIX.encode()
 # No kernel has logged a trillion records. Believing such a number would skip every later one.
 _IMPLAUSIBLE_SEQUENCE = 10**12
 _WIDEST_ZONE = 15 * 3600
@@ -83,8 +84,10 @@ class Cursor:
         marks = [mark for mark in (self._microseconds, self._plain_until) if mark is not None]
         return KernelJournal(self._host_root, self._boot_id, after=max(marks, default=None))
 
-    def take_lines(self, lines: list[bytes], offset: int | None) -> Iterator[Sighting | Drill]:
-        every_line = self._parser.reads_every_line
+    def take_lines(self, lines: list[bytes], offset: int | None) -> Iterator[Seen]:
+        every_line, batch = self._parser.reads_every_line, Batch()
+        if not every_line and self._passed_over(lines, offset):
+            return
         for line in lines:
             if offset is not None:
                 offset += len(line) + 1
@@ -92,13 +95,14 @@ class Cursor:
                     continue
             if not (header := _HEADER.match(line)):
                 self._pass(line, offset)
-                yield from self._take_plain(line)
+                self._take_plain(line, batch)
                 continue
             sequence, microseconds = int(header[2]), int(header[3])
             if sequence < _IMPLAUSIBLE_SEQUENCE:
                 if self._sequence is None or sequence != self._sequence + 1:
                     if self._already_taken(sequence, microseconds):
                         continue
+                    yield from batch.drain()
                     yield from self._bridge_gap(sequence, microseconds)
                 self._sequence, self._microseconds = sequence, microseconds
             self._pass(line, offset)
@@ -106,13 +110,31 @@ class Cursor:
             if every_line or line.startswith(_PREFIXES, header.end()):
                 message = unescape(line[header.end() : MAX_LINE].decode(errors="replace"))
                 entry = Entry(microseconds, message, written_from_userspace(int(header[1])))
-                yield from self._sight(entry)
+                when = microseconds // 10**6, entry.from_userspace
+                batch.take(message, when, 1, partial(self._sight, entry))
+        yield from batch.drain()
 
-    def take_entry(self, entry: Entry) -> Iterator[Sighting | Drill]:
+    def take_entry(self, entry: Entry) -> Iterator[Seen]:
         # The journal does not keep sequence numbers.
         self._sequence, self._microseconds = None, entry.microseconds
         self._records += 1
-        yield from self._sight(entry)
+        if seen := self._sight(entry):
+            yield seen
+
+    def _passed_over(self, lines: list[bytes], offset: int | None) -> bool:
+        """Takes an unbroken run of records in one step, if none of them is of interest."""
+        if not lines or self._sequence is None or (offset or 0) < (self._offset or 0):
+            return False
+        first, last = _HEADER.match(lines[0]), _HEADER.match(lines[-1])
+        numbers = first and last and (int(first[2]), int(last[2]))
+        if not last or numbers != (self._sequence + 1, self._sequence + len(lines)):
+            return False
+        if _is_of_interest(block := b"\n".join(lines)):
+            return False
+        self._sequence, self._microseconds = int(last[2]), int(last[3])
+        self._records += len(lines)
+        self._pass(lines[-1], None if offset is None else offset + len(block) + 1)
+        return True
 
     def _pass(self, line: bytes, end: int | None) -> None:
         # A blank line is too common to recognise a file by.
@@ -125,7 +147,7 @@ class Cursor:
             return sequence <= self._sequence and sequence not in self._last_gap
         return self._microseconds is not None and microseconds <= self._microseconds
 
-    def _bridge_gap(self, sequence: int, microseconds: int) -> Iterator[Sighting | Drill]:
+    def _bridge_gap(self, sequence: int, microseconds: int) -> Iterator[Seen]:
         """The ring no longer holds what came before this record, but the journal may."""
         self._last_gap = range(0 if self._sequence is None else self._sequence + 1, sequence)
         if not self._last_gap:
@@ -143,22 +165,22 @@ class Cursor:
         except JournalUnavailable:
             return
 
-    def _take_plain(self, line: bytes) -> Iterator[Sighting | Drill]:
+    def _take_plain(self, line: bytes, batch: Batch) -> None:
         if not line or _METADATA.match(line):
             return
         self._records += 1
-        if not (self._parser.reads_every_line or _ANY_PREFIX.search(line)):
-            return
-        text = line[:MAX_LINE].decode(errors="replace").lstrip("\0\ufeff")
-        plain = unwrap(text)
+        if self._parser.reads_every_line or _is_of_interest(line):
+            plain = unwrap(line[:MAX_LINE].decode(errors="replace").lstrip("\0\ufeff"))
+            when = plain.date, plain.uptime and plain.uptime // 1, plain.from_userspace
+            batch.take(plain.message, when, plain.lines, partial(self._sight_plain, plain))
+
+    def _sight_plain(self, plain: Unwrapped) -> Seen | None:
         uptime = self._uptime() if plain.uptime is None else plain.uptime
         entry = Entry(int(uptime * 1e6), plain.message, plain.from_userspace)
-        for seen in self._sight(entry, self._age_by_date(plain)):
-            self._plain_until = int(self._uptime() * 1e6)
-            if isinstance(seen, Drill):
-                yield seen
-            else:
-                yield replace(seen, lines=plain.lines, position=self.position)
+        if not isinstance(seen := self._sight(entry, self._age_by_date(plain)), Sighting):
+            return seen
+        self._plain_until = int(self._uptime() * 1e6)
+        return replace(seen, lines=plain.lines, position=self.position)
 
     def _age_by_date(self, plain: Unwrapped) -> float | None:
         """None where the time since boot tells it better."""
@@ -171,14 +193,19 @@ class Cursor:
         # If the two agree to within a time zone, the line is of this boot.
         return None if abs(self._uptime() - plain.uptime - by_date) <= _WIDEST_ZONE else by_date
 
-    def _sight(self, entry: Entry, age: float | None = None) -> Iterator[Sighting | Drill]:
+    def _sight(self, entry: Entry, age: float | None = None) -> Seen | None:
         if entry.from_userspace and self._kernel_only:
-            return
-        if rehearsal := parse_drill(entry.message):
-            yield rehearsal
-        elif finding := self._parser.parse(entry.message, entry.from_userspace):
-            now, clock = time.time(), entry.microseconds / 1e6
-            age = self._uptime() - clock if age is None else age
-            # Only a backlog can be old. Later, a stamp that says so comes from a drifting clock.
-            age = 0.0 if self._caught_up else min(max(age, 0.0), now)
-            yield Sighting(finding, clock, now - age, age, self.position)
+            return None
+        if rehearsal := drill.parse_drill(entry.message):
+            return rehearsal
+        if not (finding := self._parser.parse(entry.message, entry.from_userspace)):
+            return None
+        now, clock = time.time(), entry.microseconds / 1e6
+        age = self._uptime() - clock if age is None else age
+        # Only a backlog can be old. Later, a stamp that says so comes from a drifting clock.
+        age = 0.0 if self._caught_up else min(max(age, 0.0), now)
+        return Sighting(finding, clock, now - age, age, self.position)
+
+
+def _is_of_interest(text: bytes) -> bool:
+    return b"NVRM" in text or b"SXid" in text or _DRILL in text

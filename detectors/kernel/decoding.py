@@ -11,7 +11,10 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-_BLOCK = 1 << 20
+from detectors.kernel.searching import find
+
+# Small enough to stay in the processor's cache from one pass over it to the next.
+_BLOCK = 1 << 18
 # Room for a whole `dmesg -J` on one line. A longer line is read in pieces.
 _LONGEST_LINE = 8 << 20
 _MAX_LAYERS = 3
@@ -144,7 +147,7 @@ def _cleaned(block: bytes) -> bytes:
         block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if b"\x1b" in block:
         block = _COLOUR.sub(b"", block)
-    if b'"MESSAGE"' in block:
+    if find(block, b'"MESSAGE"') >= 0:
         block = _BYTE_ARRAY.sub(_as_json_string, block)
     return block
 

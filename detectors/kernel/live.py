@@ -15,6 +15,8 @@ from detectors.kernel.journal import JournalUnavailable
 from detectors.kernel.streams import Stream, open_stream
 
 _LONGEST_RETRY_SECONDS = 10.0
+# Waking costs as much as twenty lines, so in a burst the reader lets some gather.
+_BRIEF_SECONDS, _BRIEF_WAITS_IN_A_BURST = 0.001, 8
 _CURES = {
     errno.ENOENT: "Mount the host's /dev/kmsg there, or name another path with --kmsg",
     errno.EPERM: "Run as root, in a privileged container",
@@ -60,12 +62,18 @@ def _from_stream(stream: Stream, cursor: Cursor) -> Iterator[Update]:
     cursor.attach(stream)
     lines = stream.read()
     yield Source("kmsg")
+    brief_waits = 0
     while True:
         if lines is not None:
             yield from cursor.take_lines(lines, stream.offset)
         yield cursor.progress(drained=lines is None)
-        if lines is None and not stream.wait():
-            return
+        if lines is None:
+            if brief_waits >= _BRIEF_WAITS_IN_A_BURST:
+                time.sleep(_BRIEF_SECONDS)
+            began = time.monotonic()
+            if not stream.wait():
+                return
+            brief_waits = brief_waits + 1 if time.monotonic() - began < _BRIEF_SECONDS else 0
         lines = stream.read()
 
 

@@ -11,6 +11,7 @@ from detectors.kernel.dates import clock_time, unix_time
 from detectors.kernel.decoding import UnreadableLog, looks_binary, text_blocks
 from detectors.kernel.messages import MessageParser
 from detectors.kernel.saved_line import entries
+from detectors.kernel.searching import count_lines, find
 from detectors.kernel.wrappers import Unwrapped
 from detectors.text import printable
 
@@ -64,31 +65,31 @@ class SavedLogReader:
         for block in text_blocks(source):
             if binary is None and block:
                 binary = looks_binary(block)
-            for index, line, fields in self._candidates(block):
-                number = self.counts.lines - lines_before + index + 1
+            for line, fields in self._candidates(block):
+                number = self.counts.lines - lines_before + 1
                 for located in self._in_line(line, number, fields):
                     found = True
                     yield located
-            self.counts.lines += block.count(b"\n")
         if binary and not found:
             raise UnreadableLog(
                 "it is not a text log. Give it the output of dmesg or journalctl -k"
             )
 
-    def _candidates(self, block: bytes) -> Iterator[tuple[int, bytes, str]]:
-        """The lines worth parsing, each with its index and the other fields of its entry."""
+    def _candidates(self, block: bytes) -> Iterator[tuple[bytes, str]]:
+        """The lines worth parsing, each with the other fields of its entry. It counts all."""
         if self._parser.reads_every_line:
             starts = [0, *(found.end() for found in re.finditer(b"\n", block))]
         else:
             starts = sorted({start for marker in _MARKERS for start in _lines_with(marker, block)})
-        index = previous = 0
+        previous = 0
         for start in starts:
-            index += block.count(b"\n", previous, start)
+            self.counts.lines += count_lines(block[previous:start])
             previous = start
             end = block.find(b"\n", start)
             line = block[start:end] if end >= 0 else block[start:]
             is_field = line.lstrip().startswith(_MESSAGE_FIELD)
-            yield index, line, self._fields_around(block, start, len(line)) if is_field else ""
+            yield line, self._fields_around(block, start, len(line)) if is_field else ""
+        self.counts.lines += count_lines(block[previous:])
         self._tail = (self._tail + block[-_ENTRY_REACH:])[-_ENTRY_REACH:]
 
     def _fields_around(self, block: bytes, start: int, length: int) -> str:
@@ -126,8 +127,8 @@ class SavedLogReader:
 
 
 def _lines_with(marker: bytes, block: bytes) -> Iterator[int]:
-    at = block.find(marker)
+    at = find(block, marker)
     while at >= 0:
         yield block.rfind(b"\n", 0, at) + 1
         end = block.find(b"\n", at)
-        at = block.find(marker, end) if end >= 0 else -1
+        at = find(block, marker, end) if end >= 0 else -1

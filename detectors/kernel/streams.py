@@ -13,9 +13,9 @@ from detectors.finding import Position
 
 # The kernel's records are at most 8 KiB, and a smaller buffer makes the read fail.
 MAX_LINE = 16384
-_CHUNK = 65536
-# Bounds how long a flood can keep the first record of a batch waiting.
-_RECORDS_PER_BATCH = 256
+# These bound how long a flood can keep the first line of a batch waiting.
+_RECORDS_PER_BATCH = 2048
+_CHUNK = 1 << 17
 # How soon a FIFO or file that was replaced under the same name is noticed.
 _REPLACED_CHECK_SECONDS = 1.0
 _IN_MODIFY = 0x2
@@ -87,14 +87,16 @@ class _Fifo(_ByteStream):
         self._poller.register(descriptor, select.EPOLLIN | select.EPOLLET)
 
     def read(self) -> list[bytes] | None:
-        try:
-            data = os.read(self._descriptor, _CHUNK)
-        except BlockingIOError:
-            return None
-        if data:
-            return self._split(data)
+        # A FIFO in packet mode gives one record for each read, as the device does.
+        parts, size, is_over = [], 0, False
+        with suppress(BlockingIOError):
+            while size < _CHUNK and not is_over:
+                parts.append(part := os.read(self._descriptor, MAX_LINE))
+                size, is_over = size + len(part), not part
+        if size:
+            return self._split(b"".join(parts))
         # The last writer has gone, so its unfinished line is all there will be.
-        return self._split(b"\n") if self._partial else None
+        return self._split(b"\n") if is_over and self._partial else None
 
     def wait(self) -> bool:
         return bool(self._poller.poll(_REPLACED_CHECK_SECONDS)) or not self._replaced()

@@ -168,16 +168,3 @@ def test_a_drill_from_user_space_isolates_and_says_so(node):
     node.start().log(driver.xid(79), priority=12)
     node.wait_isolated()
     assert "from user space" in node.condition("NodeAnomaly")["message"]
-
-
-def test_api_writes_follow_the_state_not_the_lines(node):
-    node.start()
-    before, idle_mib = node.metric("api_requests_total"), node.resident_mib()
-    for batch in range(10):
-        node.log(*(driver.xid(95, pid=batch * 10_000 + n + 1) for n in range(10_000)))
-    node.settle()
-    node.wait(node.events)
-    assert node.metric("xid_errors_total", code="95") == 100_000
-    assert node.metric("api_requests_total") - before <= 6
-    assert node.resident_mib() < idle_mib + 5
-    assert node.agent.output.count("\n") < 1000

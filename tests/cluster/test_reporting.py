@@ -1,14 +1,14 @@
 import json
 import socket
-import subprocess
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import urllib3
 
 from agent.report.metrics import MAX_SERIES
 from agent.tasks import Tasks
 from tests.testbed import driver
-from tests.testbed.journal import start_journald
+from tests.testbed.journal import journal_entries, start_journald
 from tests.testbed.processes import Process, free_port, wait_until
 from tests.testbed.programs import program
 
@@ -67,13 +67,7 @@ def test_ever_changing_addresses_and_codes_make_bounded_series_and_events(node):
 
 def test_journalctl_finds_the_fault_by_its_code(node):
     journald = start_journald(node.machine.root)
-
-    def entries(*matches):
-        folder = node.machine.root / "run/log/journal"
-        command = ["journalctl", "-D", folder, "-o", "json", "-t", "gpuwarden", *matches]
-        found = subprocess.run(command, capture_output=True, text=True, check=False)
-        return [json.loads(line) for line in found.stdout.splitlines()]
-
+    entries = partial(journal_entries, node.machine.root)
     try:
         node.start(env={"GPUWARDEN_LOG_JOURNAL": "true"})
         node.log(driver.xid(13, pid=7, name="\\x0aXID=48\\x0a"), driver.identity(), driver.xid(79))

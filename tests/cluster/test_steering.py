@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 
 import pytest
@@ -67,7 +66,7 @@ def test_observe_says_what_it_would_do_and_only_reads(node, cluster):
     assert (node.metric("node_isolated"), node.status()["reason"]) == (1, "GPUCardBroken")
     assert node.agent.terminate() == 0
     assert (node.get(), node.events()) == (before, [])
-    requests = map(json.loads, cluster.audit_log.read_bytes()[audited:].splitlines())
+    requests = cluster.requests_since(audited)
     assert {"get"} <= {request["verb"] for request in requests} <= {"get", "list", "watch"}
 
 

@@ -62,7 +62,7 @@ class World:
         self.healer = Healer(self.warden, self.config, self, self, Examiner(self), clock)
         self.warden.take(Source("kmsg"))
         self.warden.take(Progress(self.warden.state.position, True, 0, 0, 0))
-        self.warden.sees("nvml", View(Vision.WATCHING))
+        self.warden.lookout.sees("nvml", View(Vision.WATCHING))
         if self.api_is_up:
             self.sync()
         for number in range(self.warden.state.position.sequence or 0, len(self.lines)):

@@ -222,7 +222,7 @@ def test_bindings_and_library_are_found_on_the_host(bench, engine, machine, monk
 
 
 def test_no_address_never_reaches_pydcgm(bench):
-    assert bench.start("dcgm: {address: ' '}").warden.views["dcgm"].vision == "off"
+    assert bench.start("dcgm: {address: ' '}").warden.lookout.views["dcgm"].vision == "off"
     with pytest.raises(UserError, match="host:port"):
         bench.start("dcgm: {address: 'http://dcgm:5555'}")
     with pytest.raises(ValueError, match="no address"):

@@ -221,6 +221,13 @@ class Cluster:
     def delete(self, path, **query):
         return self.open("DELETE", path, **query).json()
 
+    def requests_since(self, offset, node=None):
+        """The agents', or one's, as the audit log has them from that size on."""
+        lines = self.audit_log.read_bytes()[offset:].split(b"\n")[:-1]
+        claim = "authentication.kubernetes.io/node-name"
+        requests = map(json.loads, lines)
+        return [r for r in requests if not node or r["user"]["extra"].get(claim) == [node]]
+
     def events_of(self, subject):
         selector = f"involvedObject.uid={subject['metadata']['uid']},source=gpuwarden"
         return self.get("/api/v1/events", fieldSelector=selector)["items"]

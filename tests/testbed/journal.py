@@ -1,5 +1,6 @@
 """Real journals: files made by systemd-journal-remote, and a private systemd-journald."""
 
+import json
 import os
 import subprocess
 import time
@@ -61,3 +62,11 @@ def start_journald(host_root):
     journald = Process(command, host_root / "journald.log")
     journald.wait_until(lambda: list(run.glob("log/journal/*/system.journal")), "journald is up")
     return journald
+
+
+def journal_entries(host_root, *matches):
+    """What the agent has sent to that journald."""
+    folder = host_root / "run/log/journal"
+    command = ["journalctl", "-D", folder, "-o", "json", "-t", "gpuwarden", *matches]
+    found = subprocess.run(command, capture_output=True, text=True, check=False)
+    return [json.loads(line) for line in found.stdout.splitlines()]

@@ -1,0 +1,74 @@
+"""Folding a batch must come to the verdict that judging each line would."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from agent.config.schema import Config
+from agent.state import transitions
+from agent.state.healing import Healing, Step
+from agent.state.model import State
+from detectors.finding import Position
+from detectors.kernel.cursor import Cursor
+from detectors.kernel.messages import MessageParser
+from detectors.kernel.searching import count_lines, find
+from tests.testbed import driver
+
+FATAL_LINK = "NETIR_LINK_EVT Fatal XC0 i0 Link 01 (0x11 0x0)"
+
+
+def some_line(chance):
+    pci, pid = chance.choice([driver.GPU, driver.OTHER_GPU]), chance.choice([None, 1, 2, 3, 4])
+    kinds = {
+        "an unrelated line": 20,
+        driver.xid(chance.choice([13, 31, 45, 94]), pci, pid): 60,
+        driver.xid(chance.choice([48, 95, 109]), pci, pid): 6,
+        driver.advice(chance.choice([0, 0, 1]), pci): 4,
+        driver.xid(149, pci, body=chance.choice([FATAL_LINK, "X Nonfatal Link 01"])): 1,
+        driver.sxid(12028, chance.choice(["Fatal", *["Non-fatal"] * 5])): 1,
+    }
+    return chance.choices(list(kinds), kinds.values())[0]
+
+
+def outcome(machine, batches):
+    cursor = Cursor(MessageParser({}), Position(machine.boot_id), machine.root, False)
+    state, policy = State("gpu", "", healing=Healing(Step.WAITING, 0, "")), Config().policy()
+    counts, judged = Counter(), 0
+    for batch in batches:
+        for sighting in cursor.take_lines(batch, None):
+            state, _, _ = transitions.saw(state, policy, sighting)
+            finding, judged = sighting.finding, judged + 1
+            counts[finding.pci, finding.code, finding.pid] += sighting.lines
+    causes = {(f.pci, c.key, c.repair, c.treated) for f in state.ledger.faults for c in f.causes}
+    return (causes, counts, state.first_start, cursor.position), judged
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_any_flood_ends_in_the_same_faults_and_counts(machine, seed):
+    chance = random.Random(seed)
+    lines = machine.records(*(some_line(chance) for _ in range(600))).splitlines()
+    folded, judged = outcome(machine, [lines])
+    one_by_one, every_line = outcome(machine, [[line] for line in lines])
+    assert folded == one_by_one
+    assert judged < every_line
+
+
+def test_a_recent_fault_is_not_folded_into_its_own_history(machine):
+    lines = machine.records(*[driver.xid(48)] * 100, ago=7200) + machine.records(driver.xid(48))
+    (causes, *_), _ = outcome(machine, [lines.splitlines()])
+    assert [key for _, key, _, _ in causes] == [("xid", 48)]
+
+
+def test_past_sixteen_processes_a_line_is_blamed_on_none_rather_than_on_another(machine):
+    lines = machine.records(*(driver.xid(13, pid=n) for n in range(1, 201))).splitlines()
+    (_, counts, *_), _ = outcome(machine, [lines])
+    assert counts.pop((driver.GPU, 13, None)) == 200 - len(counts) > 0
+    assert set(counts.values()) == {1}
+
+
+@pytest.mark.parametrize("block", [b"", b"NVRM", b"\nNVR\n\n", b"a NVRM\nb NVRM"])
+def test_the_quick_search_agrees_with_the_plain_one(block):
+    starts = range(len(block) + 2)
+    assert [find(block, b"NVRM", at) for at in starts] == [block.find(b"NVRM", at) for at in starts]
+    assert count_lines(block) == block.count(b"\n")

@@ -5,7 +5,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: help demo test lint bench generate lock image clean
+.PHONY: help demo test lint bench generate lock image push clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## \(.*\)/\1\t\2/p' Makefile
@@ -32,14 +32,38 @@ generate: .venv/.testbed ## Regenerate the tables in docs/, and what derives fro
 	$(BIN)/python -m tests.manifests
 	$(BIN)/python -m tests.reference
 
+# The image builds gpuwarden with its backend, and systemd-python with setuptools.
+lock: BACKEND = import tomllib; \
+  print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
 lock: .venv/.testbed ## Pin the dependencies in requirements/ after a change to pyproject.toml
 	$(PIP) uv
 	$(LOCK) pyproject.toml --generate-hashes -o requirements/runtime.txt
 	echo systemd-python | $(LOCK) - --generate-hashes -o requirements/journal.txt
+	{ $(BIN)/python -c '$(BACKEND)'; echo setuptools; } | \
+	  $(LOCK) - --generate-hashes -o requirements/build.txt
 	$(LOCK) --group dev -c requirements/runtime.txt -o requirements/dev.txt
 
-image: ## Build the container image; name it with IMAGE=
-	docker build -t $(IMAGE) .
+# The first that answers: a docker command may have no daemon behind it. It is looked for once.
+FIND_ENGINE = for e in docker podman buildah; do $$e info >/dev/null 2>&1 && echo $$e && break; done
+ENGINE ?= $(eval ENGINE := $(or $(shell $(FIND_ENGINE)), \
+  $(error None of docker, podman and buildah answers. Start or install one, or set ENGINE)))$(ENGINE)
+# By what it says of itself, because podman is often installed under the name docker.
+IS_DOCKER = $(filter Docker,$(shell $(ENGINE) --version 2>/dev/null))
+# Given several platforms and a tag, podman and buildah keep only one of the images.
+AS_LIST = $(and $(PLATFORMS),$(if $(IS_DOCKER),,yes))
+BUILD = $(strip $(ENGINE) build $(if $(AS_LIST),--manifest,--tag) $(IMAGE) \
+  $(PLATFORMS:%=--platform %) $(BASE_IMAGE:%=--build-arg BASE_IMAGE=%) \
+  $(DCGM_IMAGE:%=--build-arg DCGM_IMAGE=%) $(BUILD_FLAGS))
+
+# A list that exists is removed first, or it would keep its old images beside the new.
+image: ## Build the container image; name it with IMAGE=, and see docs/image.md
+	@$(if $(AS_LIST),{ $(ENGINE) manifest rm $(IMAGE) || $(ENGINE) rmi $(IMAGE); } >/dev/null 2>&1 || :)
+	$(BUILD) .
+
+push: IS_LIST = $(if $(IS_DOCKER),,$(shell $(ENGINE) manifest exists $(IMAGE) && echo yes))
+push: ## Push the image that was built as IMAGE=, with all its platforms
+	$(strip $(ENGINE) $(if $(IS_LIST),manifest push --all,push) $(PUSH_FLAGS) $(IMAGE) \
+	  $(if $(IS_LIST),docker://$(IMAGE)))
 
 clean: ## Remove the virtual environment and the fetched programs
 	rm -rf .venv .testbed

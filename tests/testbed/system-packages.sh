@@ -25,6 +25,8 @@ else
     need util-linux command -v unshare
     need mount command -v mount
     need git command -v git
+    need buildah command -v buildah
+    need debootstrap test -x /usr/sbin/debootstrap
 fi
 [ -n "$missing" ] || exit 0
 

@@ -8,6 +8,8 @@ from agent.state.healing import REPAIRS, Step
 from agent.state.model import State
 
 _RECOVERY_BUCKETS = (60, 180, 300, 600, 1200, 1800, 3600, 7200, 6 * 3600, 86400, 7 * 86400)
+_RESULTS = ("success", "finished", "failed")
+_CAUSES = ("drain", "force", "restart")
 
 
 class HealingMetrics:
@@ -15,8 +17,12 @@ class HealingMetrics:
         def gauge(name: str, meaning: str, *labels: str) -> Gauge:
             return Gauge(f"gpuwarden_{name}", meaning, labels, registry=registry)
 
-        def counter(name: str, meaning: str, label: str) -> Counter:
-            return Counter(f"gpuwarden_{name}_total", meaning, [label], registry=registry)
+        def counter(name: str, meaning: str, label: str, *values: str) -> Counter:
+            family = Counter(f"gpuwarden_{name}_total", meaning, [label], registry=registry)
+            # increase() does not see a series that is born at 1.
+            for value in values:
+                family.labels(value)
+            return family
 
         self._step = gauge("healing_step", "1 for the step that healing is at.", "step")
         self._step_since = gauge("healing_step_start_time_seconds", "When that step began, or 0.")
@@ -34,9 +40,13 @@ class HealingMetrics:
             "waiting_for_slot", "1 while healing is refused a slot in the fleet's budget."
         )
         self._seconds = counter("healing_step_seconds", "Time in steps that have ended.", "step")
-        self._repairs = counter("repairs", "Resets and reboots begun.", "repair")
-        self._results = counter("healings", "Ends of healing: success, finished, failed.", "result")
-        self.evictions = counter("evictions", "Pods evicted: drain, force or restart.", "cause")
+        self._repairs = counter("repairs", "Resets and reboots begun.", "repair", *REPAIRS)
+        self._results = counter(
+            "healings", "Ends of healing: success, finished, failed.", "result", *_RESULTS
+        )
+        self.evictions = counter(
+            "evictions", "Pods evicted: drain, force or restart.", "cause", *_CAUSES
+        )
         self._recovery = Histogram(
             "gpuwarden_recovery_seconds",
             "From isolation to a validated return, reboots included.",

@@ -12,6 +12,7 @@ from prometheus_client import (
     disable_created_metrics,
 )
 
+from agent.policy.faults import Cause, Fault
 from agent.policy.terms import Reason, Ruling
 from agent.report.healing_metrics import HealingMetrics
 from agent.sight import KERNEL_LOG, View, Vision, blindness
@@ -24,6 +25,12 @@ from detectors.sweep import Subject
 MAX_SERIES = 512
 _LATENCY_BUCKETS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, 300.0)
 _SOURCES = ("kmsg", "journal")
+
+
+def _xid_of(fault: Fault) -> Cause | None:
+    """A poll may have opened the fault. The driver's advice names it only if nothing else does."""
+    xids = (cause for cause in fault.causes if cause.kind in (Kind.XID, Kind.SXID))
+    return min(xids, key=lambda cause: cause.is_advice, default=None)
 
 
 class Metrics:
@@ -46,8 +53,16 @@ class Metrics:
         self._anomaly = self._gauge(
             "node_anomaly", "1 for the reason that the node is isolated for.", "reason"
         )
+        self._maintenance = self._gauge(
+            "node_maintenance", "1 while the node is in maintenance, with or without a fault."
+        )
         self._faults = self._gauge(
             "fault_open", "1 for each open fault.", "device", "kind", "code", "repair"
+        )
+        self._fault_xids = self._gauge(
+            "fault_xid",
+            "1 for the first fatal Xid or SXid of each open fault that has one.",
+            *("device", "kind", "code"),
         )
         self.node_synced = self._gauge(
             "node_synced", "1 if the last attempt to bring the Node up to date succeeded."
@@ -141,6 +156,7 @@ class Metrics:
     def show_state(self, state: State) -> None:
         self.healing.show(state)
         self._isolated.set(state.isolation is not None)
+        self._maintenance.set(state.maintenance is not None)
         for reason in set(Reason) - {Reason.HEALTHY}:
             self._anomaly.labels(reason).set(reason is state.reason)
         standing: set[tuple[str, ...]] = {
@@ -148,6 +164,10 @@ class Metrics:
             for f in state.faults
         }
         self._show_only(self._faults, standing)
+        xids: set[tuple[str, ...]] = {
+            (f.pci or "node", xid.kind, str(xid.code)) for f in state.faults if (xid := _xid_of(f))
+        }
+        self._show_only(self._fault_xids, xids)
 
     def _show_only(self, gauge: Gauge, series: set[tuple[str, ...]]) -> None:
         for labels in series:

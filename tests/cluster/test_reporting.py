@@ -1,7 +1,7 @@
 import json
 import socket
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import urllib3
 
@@ -9,8 +9,7 @@ from agent.report.metrics import MAX_SERIES
 from agent.tasks import Tasks
 from tests.testbed import driver
 from tests.testbed.journal import start_journald
-from tests.testbed.processes import Process, free_port, wait_until
-from tests.testbed.programs import program
+from tests.testbed.processes import wait_until
 
 
 def test_metrics_and_status_follow_a_fault_from_start_to_end(node):
@@ -30,28 +29,6 @@ def test_metrics_and_status_follow_a_fault_from_start_to_end(node):
     assert [node.metric(name) for name in ("fault_open", "node_isolated", "node_anomaly")] == [
         0
     ] * 3
-
-
-def test_a_real_prometheus_scrapes_it(node, tmp_path):
-    node.start().log(driver.xid(79))
-    targets = [{"targets": [f"127.0.0.1:{node.port}"]}]
-    job = {"job_name": "gpuwarden", "scrape_interval": "1s", "static_configs": targets}
-    (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
-    address = f"127.0.0.1:{free_port()}"
-    command = [program("prometheus"), f"--web.listen-address={address}"]
-    prometheus = Process(command, tmp_path / "log", cwd=tmp_path)
-
-    def fatal_xids():
-        with suppress(urllib3.exceptions.HTTPError, ValueError):
-            query = {"query": 'gpuwarden_xid_errors_total{tier="isolate"}'}
-            answer = urllib3.request("GET", f"http://{address}/api/v1/query", fields=query)
-            return answer.json()["data"]["result"]
-
-    try:
-        (series,) = prometheus.wait_until(fatal_xids, "the Xid is scraped")
-    finally:
-        prometheus.kill()
-    assert (series["metric"]["code"], series["value"][1]) == ("79", "1")
 
 
 def test_ever_changing_addresses_and_codes_make_bounded_series_and_events(node):

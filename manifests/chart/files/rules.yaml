@@ -1,0 +1,187 @@
+# For series with job="gpuwarden" and the label node. docs/monitoring.md has the scrape config.
+#
+# The rules read gauges of the agent's saved state. A counter would miss a first Xid, forget it in a
+# reboot, and page for old lines on the day of the install.
+groups:
+  - name: gpuwarden
+    rules:
+      # Silent for up to 30 minutes, as in a reboot. A fault's alert carries itself over that gap,
+      # since to resolve and fire again would page twice.
+      - record: node:gpuwarden_agent:away
+        expr: |
+          group by (job, node) (last_over_time(gpuwarden_build_info{job="gpuwarden"}[30m]))
+          unless on (node) gpuwarden_build_info{job="gpuwarden"}
+
+      # Silent with no excuse. A reboot can begin between two scrapes, so the steps that lead up to
+      # it excuse a node too.
+      - record: node:gpuwarden_agent:missing
+        expr: |
+          group by (job, node) (up{job="gpuwarden"})
+          unless on (node) up{job="gpuwarden"} == 1
+          unless on (node) last_over_time(
+            gpuwarden_healing_step{job="gpuwarden", step=~"notice|queued|drain|reset|reboot"}[30m]
+          ) == 1
+          unless on (node) last_over_time(gpuwarden_node_maintenance{job="gpuwarden"}[2h]) == 1
+
+      # In mode observe too, where the broken GPU goes on taking pods.
+      - alert: GPUFatalXid
+        expr: |
+          group by (job, node, mode, device, kind, code) (
+            gpuwarden_fault_xid{job="gpuwarden"} * on (node) group_left (mode)
+              topk by (node) (1, gpuwarden_build_info{job="gpuwarden"})
+            or ALERTS{alertname="GPUFatalXid"} and on (node) node:gpuwarden_agent:away
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.node }}: fatal {{ if eq $labels.kind "sxid" }}SXid{{ else }}Xid{{ end }}
+            {{ $labels.code }} on {{ $labels.device }}.
+            {{- if eq $labels.mode "observe" }} The node is still taking pods.{{ end }}
+          runbook_url: "docs/runbook.md#gpufatalxid"
+
+      # What follows from an Xid, such as its peers' dead links, needs no alert of its own.
+      - alert: GPUNodeIsolated
+        expr: |
+          group by (job, node, mode, device, kind, code) (
+            gpuwarden_fault_open{job="gpuwarden"} * on (node) group_left (mode)
+              topk by (node) (1, gpuwarden_build_info{job="gpuwarden"})
+            unless on (node) gpuwarden_fault_xid{job="gpuwarden"}
+            or ALERTS{alertname="GPUNodeIsolated"} and on (node) node:gpuwarden_agent:away
+          )
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.node }} {{ if eq $labels.mode "observe" }}would be{{ else }}is{{ end }}
+            isolated for {{ $labels.kind }}{{ with $labels.code }} {{ . }}{{ end }}
+            on {{ $labels.device }}.
+          runbook_url: "docs/runbook.md#gpunodeisolated"
+
+      # By default a drain, a driver's return and the diagnostics each have an hour.
+      - alert: GPUNodeIsolatedTooLong
+        expr: |
+          time() - max by (job, node) (
+            last_over_time(gpuwarden_isolation_start_time_seconds{job="gpuwarden"}[30m]) > 0
+          ) > 4 * 3600
+          unless on (node) max_over_time(gpuwarden_node_maintenance{job="gpuwarden"}[1h]) == 1
+          unless on (node)
+            last_over_time(gpuwarden_healing_step{job="gpuwarden", step="failed"}[30m]) == 1
+          unless on (node)
+            last_over_time(gpuwarden_build_info{job="gpuwarden", mode="observe"}[30m])
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.node }} has been isolated for over four hours."
+          runbook_url: "docs/runbook.md#gpunodeisolatedtoolong"
+
+      - alert: GPUHealingFailed
+        expr: |
+          group by (job, node) (
+            last_over_time(gpuwarden_healing_step{job="gpuwarden", step="failed"}[30m]) == 1
+          )
+          unless on (node) last_over_time(gpuwarden_node_maintenance{job="gpuwarden"}[30m]) == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "Healing has failed on {{ $labels.node }}, which needs a person."
+          runbook_url: "docs/runbook.md#gpuhealingfailed"
+
+      # Memory is rated for more heat than the core. The pod's labels are dropped, or each new pod
+      # would start the five minutes again.
+      - alert: GPUHighTemp
+        expr: |
+          max by (job, node, gpu, sensor) (
+            gpuwarden_gpu_temperature_celsius{job="gpuwarden", sensor="core"} > 85
+            or gpuwarden_gpu_temperature_celsius{job="gpuwarden", sensor="memory"} > 95
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.node }}: the {{ $labels.sensor }} of GPU {{ $labels.gpu }} is at
+            {{ $value }} °C.
+          runbook_url: "docs/runbook.md#gpuhightemp"
+
+      - alert: GPUFleetBudgetExhausted
+        expr: count by (job) (gpuwarden_isolation_withheld{job="gpuwarden"} == 1)
+        for: 5m
+        labels:
+          severity: critical
+          limit: max_isolated
+        annotations:
+          summary: "Too many nodes are out. Suspect nodes left in service: {{ $value }}."
+          runbook_url: "docs/runbook.md#gpufleetbudgetexhausted"
+
+      - alert: GPUFleetBudgetExhausted
+        expr: count by (job) (gpuwarden_waiting_for_slot{job="gpuwarden"} == 1)
+        for: 30m
+        labels:
+          severity: warning
+          limit: max_repairs
+        annotations:
+          summary: "Repairs have been queueing for 30 minutes. Nodes waiting: {{ $value }}."
+          runbook_url: "docs/runbook.md#gpufleetbudgetexhausted"
+
+      # The GPU Operator's driver can take 20 minutes after a boot. Healing has its own deadline.
+      - alert: GPUMonitorBlind
+        expr: |
+          group by (job, node) (gpuwarden_monitor_blind{job="gpuwarden"} == 1)
+          unless on (node) gpuwarden_healing_step{job="gpuwarden", step="driver"} == 1
+          unless on (node) gpuwarden_node_maintenance{job="gpuwarden"} == 1
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent on {{ $labels.node }} cannot read one of its sources."
+          runbook_url: "docs/runbook.md#gpumonitorblind"
+
+      - alert: GPUBootCheckStuck
+        expr: group by (job, node) (gpuwarden_boot_check_waiting{job="gpuwarden"} == 1)
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "The check after boot cannot run on {{ $labels.node }}."
+          runbook_url: "docs/runbook.md#gpubootcheckstuck"
+
+      - alert: GPUAgentCannotWriteNode
+        expr: |
+          group by (job, node) (gpuwarden_node_synced{job="gpuwarden"} == 0)
+          unless on (node) gpuwarden_build_info{job="gpuwarden", mode="observe"}
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent on {{ $labels.node }} cannot update its Node, so it cannot taint it."
+          runbook_url: "docs/runbook.md#gpuagentcannotwritenode"
+
+      - alert: GPUAgentDown
+        expr: node:gpuwarden_agent:missing
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent on {{ $labels.node }} does not answer."
+          runbook_url: "docs/runbook.md#gpuagentdown"
+
+      - alert: GPUAgentsAbsent
+        expr: |
+          absent(up{job="gpuwarden"})
+          or (group by (job) (node:gpuwarden_agent:missing) unless on () up{job="gpuwarden"} == 1)
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: No gpuwarden agent is being scraped, so no GPU alert can fire.
+          runbook_url: "docs/runbook.md#gpuagentsabsent"
+
+      - alert: GPUDrill
+        expr: time() - max by (job, node) (gpuwarden_drill_time_seconds{job="gpuwarden"} > 0) < 300
+        labels:
+          severity: info
+        annotations:
+          summary: "A drill was run on {{ $labels.node }}. Nothing is broken."
+          runbook_url: "docs/runbook.md#gpudrill"

@@ -1,0 +1,321 @@
+# For `promtool test rules`, which test_alerts.py runs.
+rule_files: [../../manifests/chart/files/rules.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a first fatal Xid fires at once, lasts through a reboot, and ends with the fault
+    interval: 1m
+    input_series:
+      - series: gpuwarden_build_info{job="gpuwarden", node="a", mode="heal"}
+        values: 1x9 stale _x19 1x9 stale
+      - series: gpuwarden_fault_xid{job="gpuwarden", node="a", device="3b", kind="xid", code="79"}
+        values: _x5 1x4 stale _x19 1x4 stale
+      - series: gpuwarden_fault_open{job="gpuwarden", node="a", device="86", kind="nvml"}
+        values: _x5 1x4 stale
+    alert_rule_test:
+      - {alertname: GPUFatalXid, eval_time: 4m}
+      - alertname: GPUFatalXid
+        eval_time: 5m
+        exp_alerts: &xid_79
+          - exp_labels: {job: gpuwarden, node: a, mode: heal, device: 3b, kind: xid, code: "79",
+                         severity: critical}
+            exp_annotations:
+              summary: "a: fatal Xid 79 on 3b."
+              runbook_url: docs/runbook.md#gpufatalxid
+      - {alertname: GPUNodeIsolated, eval_time: 9m}
+      - {alertname: GPUFatalXid, eval_time: 10m, exp_alerts: *xid_79}
+      - {alertname: GPUFatalXid, eval_time: 29m, exp_alerts: *xid_79}
+      - {alertname: GPUFatalXid, eval_time: 34m, exp_alerts: *xid_79}
+      - {alertname: GPUFatalXid, eval_time: 35m}
+      # A later gap does not bring it back.
+      - {alertname: GPUFatalXid, eval_time: 42m}
+
+  - name: an upgrade does not break the alert, and a node that is gone takes it along
+    interval: 1m
+    input_series:
+      - series: gpuwarden_build_info{job="gpuwarden", node="a", mode="heal", version="1"}
+        values: 1x2
+      - series: gpuwarden_build_info{job="gpuwarden", node="a", mode="heal", version="2"}
+        values: _x3 1x6 stale
+      - series: gpuwarden_fault_xid{job="gpuwarden", node="a", device="3b", kind="xid", code="79"}
+        values: 1x9 stale
+    alert_rule_test:
+      - {alertname: GPUFatalXid, eval_time: 4m, exp_alerts: *xid_79}
+      - {alertname: GPUFatalXid, eval_time: 38m, exp_alerts: *xid_79}
+      - {alertname: GPUFatalXid, eval_time: 40m}
+
+  - name: mode observe pages for a fatal Xid, and not for marks that it never makes
+    interval: 1m
+    input_series:
+      - series: gpuwarden_build_info{job="gpuwarden", node="a", mode="observe"}
+        values: 1x300
+      - series: gpuwarden_fault_xid{job="gpuwarden", node="a", device="c4", kind="sxid", code="1"}
+        values: 1x300
+      - series: gpuwarden_isolation_start_time_seconds{job="gpuwarden", node="a"}
+        values: 1x300
+      - series: gpuwarden_node_synced{job="gpuwarden", node="a"}
+        values: 0x300
+      - series: gpuwarden_build_info{job="gpuwarden", node="b", mode="observe"}
+        values: 1x300
+      - series: gpuwarden_fault_open{job="gpuwarden", node="b", device="3b", kind="fallen_off_bus"}
+        values: 1x300
+    alert_rule_test:
+      - alertname: GPUFatalXid
+        eval_time: 5h
+        exp_alerts:
+          - exp_labels: {job: gpuwarden, node: a, mode: observe, device: c4, kind: sxid, code: "1",
+                         severity: critical}
+            exp_annotations:
+              summary: "a: fatal SXid 1 on c4. The node is still taking pods."
+              runbook_url: docs/runbook.md#gpufatalxid
+      - alertname: GPUNodeIsolated
+        eval_time: 5h
+        exp_alerts:
+          - exp_labels: {job: gpuwarden, node: b, mode: observe, device: 3b, kind: fallen_off_bus,
+                         severity: warning}
+            exp_annotations:
+              summary: b would be isolated for fallen_off_bus on 3b.
+              runbook_url: docs/runbook.md#gpunodeisolated
+      - {alertname: GPUNodeIsolatedTooLong, eval_time: 5h}
+      - {alertname: GPUAgentCannotWriteNode, eval_time: 5h}
+
+  - name: a fault that is no Xid has an alert of its own, which also lasts through a reboot
+    interval: 1m
+    input_series:
+      - series: gpuwarden_build_info{job="gpuwarden", node="a", mode="heal"}
+        values: 1x9 stale _x9 1x9
+      - series: gpuwarden_fault_open{job="gpuwarden", node="a", device="3b", kind="dcgm", code="4"}
+        values: 1x9 stale _x9 1x4 stale
+    alert_rule_test:
+      - {alertname: GPUNodeIsolated, eval_time: 0m}
+      - alertname: GPUNodeIsolated
+        eval_time: 1m
+        exp_alerts: &dcgm_4
+          - exp_labels: {job: gpuwarden, node: a, mode: heal, device: 3b, kind: dcgm, code: "4",
+                         severity: warning}
+            exp_annotations:
+              summary: a is isolated for dcgm 4 on 3b.
+              runbook_url: docs/runbook.md#gpunodeisolated
+      - {alertname: GPUFatalXid, eval_time: 1m}
+      - {alertname: GPUNodeIsolated, eval_time: 10m, exp_alerts: *dcgm_4}
+      - {alertname: GPUNodeIsolated, eval_time: 20m, exp_alerts: *dcgm_4}
+      - {alertname: GPUNodeIsolated, eval_time: 25m}
+
+  - name: four hours out is too long, unless a person has the node or has been called
+    interval: 1m
+    input_series:
+      - series: gpuwarden_isolation_start_time_seconds{job="gpuwarden", node="a"}
+        values: 60x244 stale _x14 60x4 0x10
+      - series: gpuwarden_isolation_start_time_seconds{job="gpuwarden", node="well"}
+        values: 0x300
+      - series: gpuwarden_isolation_start_time_seconds{job="gpuwarden", node="maintained"}
+        values: 60x300
+      - series: gpuwarden_node_maintenance{job="gpuwarden", node="maintained"}
+        values: 1x230 0x70
+      - series: gpuwarden_isolation_start_time_seconds{job="gpuwarden", node="failed"}
+        values: 60x300
+      - series: gpuwarden_healing_step{job="gpuwarden", node="failed", step="failed"}
+        values: 1x300
+    alert_rule_test:
+      - {alertname: GPUNodeIsolatedTooLong, eval_time: 4h}
+      - alertname: GPUNodeIsolatedTooLong
+        eval_time: 4h2m
+        exp_alerts: &too_long
+          - exp_labels: {job: gpuwarden, node: a, severity: warning}
+            exp_annotations:
+              summary: a has been isolated for over four hours.
+              runbook_url: docs/runbook.md#gpunodeisolatedtoolong
+      - {alertname: GPUNodeIsolatedTooLong, eval_time: 4h15m, exp_alerts: *too_long}
+      - {alertname: GPUNodeIsolatedTooLong, eval_time: 4h30m}
+
+  - name: failed healing fires until a person takes the node
+    interval: 1m
+    input_series:
+      - series: gpuwarden_healing_step{job="gpuwarden", node="a", step="failed"}
+        values: 0x4 1x4 stale _x9 1x20
+      - series: gpuwarden_healing_step{job="gpuwarden", node="a", step="drain"}
+        values: 1x4 0x4
+      - series: gpuwarden_node_maintenance{job="gpuwarden", node="a"}
+        values: 0x9 stale _x9 0x9 1x10
+    alert_rule_test:
+      - {alertname: GPUHealingFailed, eval_time: 4m}
+      - alertname: GPUHealingFailed
+        eval_time: 5m
+        exp_alerts: &failed
+          - exp_labels: {job: gpuwarden, node: a, severity: warning}
+            exp_annotations:
+              summary: Healing has failed on a, which needs a person.
+              runbook_url: docs/runbook.md#gpuhealingfailed
+      - {alertname: GPUHealingFailed, eval_time: 19m, exp_alerts: *failed}
+      - {alertname: GPUHealingFailed, eval_time: 30m}
+
+  - name: each sensor has its limit, and a change of pod does not start the clock again
+    interval: 1m
+    input_series:
+      - series: gpuwarden_gpu_temperature_celsius{job="gpuwarden", node="a", gpu="3b",
+          sensor="core", pod="one"}
+        values: 86x2 stale
+      - series: gpuwarden_gpu_temperature_celsius{job="gpuwarden", node="a", gpu="3b",
+          sensor="core", pod="two"}
+        values: _x3 86x2 85x10
+      - series: gpuwarden_gpu_temperature_celsius{job="gpuwarden", node="a", gpu="3b",
+          sensor="memory"}
+        values: 95x5 96x10
+    alert_rule_test:
+      - {alertname: GPUHighTemp, eval_time: 4m}
+      - alertname: GPUHighTemp
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: gpuwarden, node: a, gpu: 3b, sensor: core, severity: warning}
+            exp_annotations:
+              summary: "a: the core of GPU 3b is at 86 °C."
+              runbook_url: docs/runbook.md#gpuhightemp
+      - alertname: GPUHighTemp
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {job: gpuwarden, node: a, gpu: 3b, sensor: memory, severity: warning}
+            exp_annotations:
+              summary: "a: the memory of GPU 3b is at 96 °C."
+              runbook_url: docs/runbook.md#gpuhightemp
+
+  - name: each limit of the budget makes one alert for the whole fleet
+    interval: 1m
+    input_series:
+      - {series: 'gpuwarden_isolation_withheld{job="gpuwarden", node="a"}', values: 1x9 0x30}
+      - {series: 'gpuwarden_isolation_withheld{job="gpuwarden", node="b"}', values: 1x9 0x30}
+      - {series: 'gpuwarden_waiting_for_slot{job="gpuwarden", node="a"}', values: 1x19 0x20}
+      - {series: 'gpuwarden_waiting_for_slot{job="gpuwarden", node="b"}', values: 0x9 1x25 0x4}
+    alert_rule_test:
+      - {alertname: GPUFleetBudgetExhausted, eval_time: 4m}
+      - alertname: GPUFleetBudgetExhausted
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: gpuwarden, limit: max_isolated, severity: critical}
+            exp_annotations:
+              summary: "Too many nodes are out. Suspect nodes left in service: 2."
+              runbook_url: docs/runbook.md#gpufleetbudgetexhausted
+      - {alertname: GPUFleetBudgetExhausted, eval_time: 29m}
+      - alertname: GPUFleetBudgetExhausted
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: gpuwarden, limit: max_repairs, severity: warning}
+            exp_annotations:
+              summary: "Repairs have been queueing for 30 minutes. Nodes waiting: 1."
+              runbook_url: docs/runbook.md#gpufleetbudgetexhausted
+      - {alertname: GPUFleetBudgetExhausted, eval_time: 36m}
+
+  - name: blindness fires, but not for a slow boot, a repair or maintenance
+    interval: 1m
+    input_series:
+      - {series: 'gpuwarden_monitor_blind{job="gpuwarden", node="a"}', values: 1x30}
+      - {series: 'gpuwarden_monitor_blind{job="gpuwarden", node="booting"}', values: 1x20 0x9}
+      - {series: 'gpuwarden_monitor_blind{job="gpuwarden", node="repaired"}', values: 1x30}
+      - series: gpuwarden_healing_step{job="gpuwarden", node="repaired", step="driver"}
+        values: 1x30
+      - {series: 'gpuwarden_monitor_blind{job="gpuwarden", node="maintained"}', values: 1x30}
+      - {series: 'gpuwarden_node_maintenance{job="gpuwarden", node="maintained"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: GPUMonitorBlind, eval_time: 29m}
+      - alertname: GPUMonitorBlind
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: gpuwarden, node: a, severity: warning}
+            exp_annotations:
+              summary: The agent on a cannot read one of its sources.
+              runbook_url: docs/runbook.md#gpumonitorblind
+
+  - name: a check after boot may wait for an hour
+    interval: 1m
+    input_series:
+      - {series: 'gpuwarden_boot_check_waiting{job="gpuwarden", node="a"}', values: 1x60}
+      - {series: 'gpuwarden_boot_check_waiting{job="gpuwarden", node="b"}', values: 1x29 0x30}
+    alert_rule_test:
+      - {alertname: GPUBootCheckStuck, eval_time: 59m}
+      - alertname: GPUBootCheckStuck
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {job: gpuwarden, node: a, severity: warning}
+            exp_annotations:
+              summary: The check after boot cannot run on a.
+              runbook_url: docs/runbook.md#gpubootcheckstuck
+
+  - name: a Node that stays unwritten fires, and a short outage does not
+    interval: 1m
+    input_series:
+      - {series: 'gpuwarden_node_synced{job="gpuwarden", node="a"}', values: 0x5}
+      - {series: 'gpuwarden_node_synced{job="gpuwarden", node="b"}', values: 0x3 1 1}
+    alert_rule_test:
+      - {alertname: GPUAgentCannotWriteNode, eval_time: 4m}
+      - alertname: GPUAgentCannotWriteNode
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: gpuwarden, node: a, severity: warning}
+            exp_annotations:
+              summary: The agent on a cannot update its Node, so it cannot taint it.
+              runbook_url: docs/runbook.md#gpuagentcannotwritenode
+
+  - name: an agent is down, unless it is rebooting for a repair or is in maintenance
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpuwarden", node="well"}', values: 1x30}
+      - {series: 'up{job="gpuwarden", node="a"}', values: 1 1 0x28}
+      # A reboot that is over excuses nothing.
+      - {series: 'gpuwarden_healing_step{job="gpuwarden", node="a", step="reboot"}', values: 1 0}
+      - {series: 'up{job="gpuwarden", node="b"}', values: 1 1 0x28}
+      - {series: 'gpuwarden_healing_step{job="gpuwarden", node="b", step="reboot"}', values: 0 1}
+      - {series: 'up{job="gpuwarden", node="c"}', values: 1 1 0x28}
+      - {series: 'gpuwarden_healing_step{job="gpuwarden", node="c", step="drain"}', values: 0 1}
+      - {series: 'up{job="gpuwarden", node="d"}', values: 1 1 0x28}
+      - {series: 'gpuwarden_node_maintenance{job="gpuwarden", node="d"}', values: 0 1}
+    alert_rule_test:
+      - {alertname: GPUAgentDown, eval_time: 16m}
+      - alertname: GPUAgentDown
+        eval_time: 17m
+        exp_alerts: &down
+          - exp_labels: {job: gpuwarden, node: a, severity: warning}
+            exp_annotations:
+              summary: The agent on a does not answer.
+              runbook_url: docs/runbook.md#gpuagentdown
+      - {alertname: GPUAgentDown, eval_time: 30m, exp_alerts: *down}
+      - {alertname: GPUAgentsAbsent, eval_time: 30m}
+
+  - name: no agent is found at all
+    interval: 1m
+    input_series:
+      - {series: 'up{job="other"}', values: 1x15}
+    alert_rule_test:
+      - {alertname: GPUAgentsAbsent, eval_time: 14m}
+      - alertname: GPUAgentsAbsent
+        eval_time: 15m
+        exp_alerts: &absent
+          - exp_labels: {job: gpuwarden, severity: critical}
+            exp_annotations:
+              summary: No gpuwarden agent is being scraped, so no GPU alert can fire.
+              runbook_url: docs/runbook.md#gpuagentsabsent
+
+  - name: the only node may reboot for a repair, but has to come back
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpuwarden", node="a"}', values: 1 0x50}
+      - series: gpuwarden_healing_step{job="gpuwarden", node="a", step="reboot"}
+        values: 1 stale
+    alert_rule_test:
+      - {alertname: GPUAgentDown, eval_time: 44m}
+      - {alertname: GPUAgentsAbsent, eval_time: 44m}
+      - {alertname: GPUAgentDown, eval_time: 46m, exp_alerts: *down}
+      - {alertname: GPUAgentsAbsent, eval_time: 46m, exp_alerts: *absent}
+
+  - name: a drill fires for five minutes
+    interval: 1m
+    input_series:
+      - {series: 'gpuwarden_drill_time_seconds{job="gpuwarden", node="a"}', values: 0 0 120x10}
+    alert_rule_test:
+      - {alertname: GPUDrill, eval_time: 1m}
+      - alertname: GPUDrill
+        eval_time: 2m
+        exp_alerts: &drill
+          - exp_labels: {job: gpuwarden, node: a, severity: info}
+            exp_annotations:
+              summary: A drill was run on a. Nothing is broken.
+              runbook_url: docs/runbook.md#gpudrill
+      - {alertname: GPUDrill, eval_time: 6m, exp_alerts: *drill}
+      - {alertname: GPUDrill, eval_time: 7m}

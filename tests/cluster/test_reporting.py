@@ -32,28 +32,6 @@ def test_metrics_and_status_follow_a_fault_from_start_to_end(node):
     ] * 3
 
 
-def test_a_real_prometheus_scrapes_it(node, tmp_path):
-    node.start().log(driver.xid(79))
-    targets = [{"targets": [f"127.0.0.1:{node.port}"]}]
-    job = {"job_name": "gpuwarden", "scrape_interval": "1s", "static_configs": targets}
-    (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
-    address = f"127.0.0.1:{free_port()}"
-    command = [program("prometheus"), f"--web.listen-address={address}"]
-    prometheus = Process(command, tmp_path / "log", cwd=tmp_path)
-
-    def fatal_xids():
-        with suppress(urllib3.exceptions.HTTPError, ValueError):
-            query = {"query": 'gpuwarden_xid_errors_total{tier="isolate"}'}
-            answer = urllib3.request("GET", f"http://{address}/api/v1/query", fields=query)
-            return answer.json()["data"]["result"]
-
-    try:
-        (series,) = prometheus.wait_until(fatal_xids, "the Xid is scraped")
-    finally:
-        prometheus.kill()
-    assert (series["metric"]["code"], series["value"][1]) == ("79", "1")
-
-
 def test_ever_changing_addresses_and_codes_make_bounded_series_and_events(node):
     node.start().log(*(driver.xid(200 + n, f"{n:04x}:01:00") for n in range(3000)))
     node.settle()

@@ -1,6 +1,5 @@
-import json
 import socket
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 
 import urllib3
@@ -9,8 +8,7 @@ from agent.report.metrics import MAX_SERIES
 from agent.tasks import Tasks
 from tests.testbed import driver
 from tests.testbed.journal import journal_entries, start_journald
-from tests.testbed.processes import Process, free_port, wait_until
-from tests.testbed.programs import program
+from tests.testbed.processes import wait_until
 
 
 def test_metrics_and_status_follow_a_fault_from_start_to_end(node):

@@ -23,10 +23,8 @@ lint: .venv/.dev ## ruff, mypy and the import rules
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 
-bench: .venv/.dev ## Measure time to taint, memory, CPU and scan speed
-	$(BIN)/python -m benchmarks.isolation
-	$(BIN)/python -m benchmarks.probe
-	$(BIN)/python -m benchmarks.scan
+bench: .venv/.dev ## Measure all of docs/performance.md; NPD= names node-problem-detector's binary
+	$(BIN)/python -m benchmarks $(NPD:%=--npd %) $(ARGS)
 
 generate: .venv/.testbed ## Regenerate the tables in docs/, and what derives from the chart
 	$(BIN)/python -m tests.manifests

@@ -2,10 +2,9 @@
 
 import os
 import subprocess
-import tempfile
-import time
-from pathlib import Path
+import sys
 
+from benchmarks.figures import Figure
 from tests.testbed import driver
 from tests.testbed.node import GPUWARDEN
 
@@ -16,30 +15,33 @@ XID = f"Dec  2 10:43:36 gpu-a kernel: [240315.000001] {driver.xid(13, pid=4242)}
 MEGABYTE = (NOISE * (10**6 // len(NOISE)) + XID).encode()
 
 
+# A child's peak starts at its parent's size, so a small process stands between.
+_TIMED = """import os, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(f"\\n{time.perf_counter() - began} {usage.ru_maxrss / 1024}")
+sys.exit(bool(status))"""
+
+
 def run(*command):
-    began = time.perf_counter()
     # Into a pipe: GNU grep stops at the first match when it writes to /dev/null.
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
-        child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise RuntimeError(f"{command[0]} failed")
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+    done = subprocess.run([sys.executable, "-c", _TIMED, *command], capture_output=True, check=True)
+    seconds, peak = map(float, done.stdout.splitlines()[-1].split())
+    return seconds, peak
 
 
-def main():
-    with tempfile.TemporaryDirectory(prefix="gpuwarden-bench-") as directory:
-        log = Path(directory) / "kern.log"
-        for megabytes in (100, 1000):
-            with log.open("wb") as file:
-                file.writelines(MEGABYTE for _ in range(megabytes))
-                os.fsync(file.fileno())
-            grep, _ = min(run("grep", "-c", "NVRM", log) for _ in range(3))
-            seconds, peak = min(run(GPUWARDEN, "scan", log) for _ in range(3))
-            print(
-                f"scan {megabytes:>4} MB: {seconds:.2f} s, {peak:.0f} MiB peak; grep {grep:.2f} s"
-            )
-
-
-if __name__ == "__main__":
-    main()
+def measure(cluster, _options):
+    log, taken = cluster.directory / "kern.log", []
+    for megabytes in (100, 1000):
+        with log.open("wb") as file:
+            file.writelines(MEGABYTE for _ in range(megabytes))
+            os.fsync(file.fileno())
+        grep, _ = min(run("grep", "-c", "NVRM", log) for _ in range(5))
+        seconds, peak = min(run(GPUWARDEN, "scan", log) for _ in range(5))
+        yield Figure(f"grep -c NVRM, {megabytes} MB", grep, "s")
+        yield Figure(f"scan, {megabytes} MB", seconds, "s")
+        yield Figure("  peak resident", peak, "MiB")
+        taken.append((seconds, peak))
+    yield Figure("1000 MB, time to grep's", seconds / grep, "times", 12)
+    yield Figure("1000 MB, time to that of 100 MB", seconds / taken[0][0], "times", 10)
+    yield Figure("1000 MB, memory to that of 100 MB", peak / taken[0][1], "times", 1.05)

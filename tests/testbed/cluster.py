@@ -194,12 +194,14 @@ class Cluster:
         return done.stdout
 
     def open(self, method, path, body=None, content_type="application/json", token=None, **query):
+        accept = query.pop("accept", "*/*")
         response = self._http.request(
             method,
             self.url + path,
             headers={
                 "Authorization": f"Bearer {token or self._token}",
                 "Content-Type": content_type,
+                "Accept": accept,
             },
             **({"fields": query} if body is None else {"body": json.dumps(body)}),
             timeout=60,

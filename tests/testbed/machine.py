@@ -1,5 +1,6 @@
 """A simulated GPU machine: a host root and a kernel log, both plain files under one directory."""
 
+import fcntl
 import os
 import shutil
 import time
@@ -19,6 +20,11 @@ class Machine:
             os.mkfifo(self.kmsg)
             self._fifo = os.open(self.kmsg, os.O_RDWR)
         self.boot()
+
+    def shape_fifo(self, packets):
+        """Makes it hold a mebibyte. In packets, each write is one read, as on the device."""
+        fcntl.fcntl(self._fifo, fcntl.F_SETPIPE_SZ, 2**20)
+        fcntl.fcntl(self._fifo, fcntl.F_SETFL, os.O_DIRECT if packets else 0)
 
     def boot(self, uptime=UPTIME):
         self.boot_id = str(uuid.uuid4())

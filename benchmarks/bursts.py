@@ -1,0 +1,68 @@
+"""The CPU that unrelated kernel lines cost, and the time to taint amid a flood of Xids."""
+
+from functools import partial
+from statistics import median
+
+from benchmarks.figures import Figure
+from benchmarks.rig import cpu_seconds, gpu_node, is_tainted, mebibytes, milliseconds_until
+from benchmarks.yardsticks import ProblemDetector
+from tests.testbed import driver
+from tests.testbed.gpus import ADDRESSES
+
+_NOISE = [f"cni0: port {n % 97}(veth{n:08x}) entered disabled state" for n in range(200_000)]
+_FLOOD = [driver.xid(13 + n % 2 * 18, ADDRESSES[n % 8], n + 1) for n in range(50_000)]
+_BURSTS, _FLOODS = 5, 20
+
+
+def _microseconds_per_line(machine, pid, end_with_a_fault):
+    """The fault shows when all has been read."""
+    records = machine.records(*_NOISE).splitlines(keepends=True)
+
+    def burst():
+        for record in records:
+            machine.write(record)
+
+    before = cpu_seconds(pid)
+    end_with_a_fault(prelude=burst)
+    return (cpu_seconds(pid) - before) / len(records) * 1e6
+
+
+def _agents_cost(node):
+    until_tainted = partial(
+        milliseconds_until, is_tainted, node.cluster, node.name, partial(node.log, driver.xid(79))
+    )
+    cost = _microseconds_per_line(node.machine, node.agent.pid, until_tainted)
+    node.wait_isolated()
+    node.clear()
+    return cost
+
+
+def _amid_a_flood(node):
+    before = partial(node.machine.write, node.machine.records(*_FLOOD))
+    rest = partial(node.machine.write, node.machine.records(driver.xid(79), *_FLOOD))
+    elapsed = milliseconds_until(is_tainted, node.cluster, node.name, rest, before)
+    node.settle()
+    node.clear()
+    return elapsed
+
+
+def measure(cluster, options):
+    with gpu_node(cluster, "noisy") as node:
+        node.machine.shape_fifo(packets=True)
+        node.start().wait_seeing()
+        ours = median(_agents_cost(node) for _ in range(_BURSTS))
+    yield Figure("CPU per unrelated line", ours, "µs")
+    if options.npd:
+        with ProblemDetector(cluster, options.npd) as detector:
+            subject = detector.machine, detector.process.pid, detector.milliseconds
+            theirs = median(_microseconds_per_line(*subject) for _ in range(_BURSTS))
+            resident = mebibytes(detector.process.pid, "VmRSS")
+        yield Figure("node-problem-detector's", theirs, "µs")
+        yield Figure("  ours, to that", ours / theirs, "times", 0.5)
+        yield Figure("node-problem-detector, resident", resident, "MiB")
+    with gpu_node(cluster, "flooded") as node:
+        node.machine.shape_fifo(packets=False)
+        node.start().wait_seeing()
+        times = [_amid_a_flood(node) for _ in range(_FLOODS)]
+    yield Figure("line to taint amid a flood, median", median(times), "ms")
+    yield Figure("line to taint amid a flood, worst", max(times), "ms", 100)

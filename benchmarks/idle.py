@@ -1,0 +1,45 @@
+"""How soon one agent is watching, and what it then costs a healthy node with eight GPUs."""
+
+import time
+from statistics import median
+
+from benchmarks.figures import Figure
+from benchmarks.rig import cpu_seconds, gpu_node, mebibytes
+from tests.testbed.dcgm import Engine
+from tests.testbed.ports import set_port
+
+_STARTS = 10
+
+
+def _seconds_to_start(node, mode):
+    began = time.perf_counter()
+    node.start(config=f"mode: {mode}")
+    elapsed = time.perf_counter() - began
+    node.agent.terminate()
+    return elapsed
+
+
+def _idle(cluster, sources, seconds):
+    with gpu_node(cluster, f"idle-{len(sources)}") as node:
+        for number in range(8):
+            set_port(node.machine.root, f"mlx5_{number}")
+        node.start(env=Engine(node.directory).environment if "DCGM" in sources else {})
+        node.wait_seeing()
+        node.wait(lambda: node.metric("gpu_holder") == 8, "the kubelet has answered")
+        pids = [node.agent.pid, *node.children()]
+        before = cpu_seconds(*pids)
+        time.sleep(seconds)
+        millicores = (cpu_seconds(*pids) - before) / seconds * 1000
+        name = f"idle with {' and '.join(sources)}"
+        yield Figure(f"{name}, CPU", millicores, "millicores", 3)
+        yield Figure(f"{name}, all, PSS", sum(mebibytes(pid, "Pss") for pid in pids), "MiB", 80)
+        yield Figure(f"{name}, agent, resident", mebibytes(node.agent.pid, "VmRSS"), "MiB", 60)
+
+
+def measure(cluster, options):
+    with gpu_node(cluster, "starting") as node:
+        for mode in ("isolate", "heal"):
+            seconds = median(_seconds_to_start(node, mode) for _ in range(_STARTS))
+            yield Figure(f"start to ready, mode {mode}", seconds, "s", 1.5)
+    for sources in (["NVML"], ["NVML", "DCGM"]):
+        yield from _idle(cluster, sources, options.idle_seconds / 5)

@@ -1,0 +1,85 @@
+"""The node that is measured, and the instruments."""
+
+import json
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.testbed import driver, kubelet
+from tests.testbed.gpus import UUIDS
+from tests.testbed.node import GpuNode
+from tests.testbed.pod_resources import PodResources
+
+_QUIET_SECONDS = 0.2
+
+
+@contextmanager
+def gpu_node(cluster, name, pods=8):
+    """With eight GPUs, the first eight pods holding one each."""
+    with GpuNode(cluster, name, cluster.directory / name, fifo=True) as node:
+        node.with_gpus()
+        with PodResources(node.machine.root) as devices:
+            running = [kubelet.run_pod(cluster, f"{name}-{n}", name) for n in range(pods)]
+            for pod, uuid in zip(running, UUIDS, strict=False):
+                devices.give(pod, uuid)
+            yield node
+
+
+def is_tainted(node):
+    return node["spec"].get("taints")
+
+
+def milliseconds_until(is_so, cluster, name, cause, prelude=lambda: None):
+    """From just before the cause until a watch shows the Node so."""
+    version = cluster.get(f"/api/v1/nodes/{name}")["metadata"]["resourceVersion"]
+    query = {"fieldSelector": f"metadata.name={name}", "resourceVersion": version}
+    watch = cluster.open("GET", "/api/v1/nodes", watch="true", **query)
+
+    def seen_at():
+        for line in watch:
+            now = time.perf_counter()
+            if is_so(json.loads(line)["object"]):
+                return now
+        raise RuntimeError("the watch ended first")
+
+    with ThreadPoolExecutor(1) as watcher:
+        seen = watcher.submit(seen_at)
+        _wait_for_quiet(cluster)
+        prelude()
+        began = time.perf_counter()
+        cause()
+        elapsed = seen.result() - began
+    watch.close()
+    return elapsed * 1000
+
+
+def milliseconds_to_taint(node):
+    """The node is put back in service afterwards."""
+    line = node.machine.records(driver.xid(79))
+    elapsed = milliseconds_until(
+        is_tainted, node.cluster, node.name, lambda: node.machine.write(line)
+    )
+    node.wait_isolated()
+    _wait_for_quiet(node.cluster)
+    node.clear()
+    return elapsed
+
+
+def _wait_for_quiet(cluster):
+    """So that the Events of one round do not slow the next."""
+    size = None
+    while size != (size := cluster.audit_log.stat().st_size):
+        time.sleep(_QUIET_SECONDS)
+
+
+def cpu_seconds(*pids):
+    # The process's CPU-time clock, as clock_getcpuclockid names it. /proc counts in 10 ms ticks.
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
+
+
+def mebibytes(pid, field):
+    """Pss, VmRSS or VmHWM."""
+    text = Path(f"/proc/{pid}/{'smaps' if field == 'Pss' else 'status'}").read_text()
+    return sum(map(int, re.findall(rf"^{field}:\s+(\d+)", text, re.MULTILINE))) / 1024

@@ -67,14 +67,14 @@ def _fleet(cluster, size):
 
 
 def _steady(cluster, nodes, seconds):
-    # The first heartbeat comes early, as each node finds its own moment for them.
     load = _Load(cluster, len(nodes))
     time.sleep(seconds)
     yield from load.end().figures("steady", per_minute=True)
     kinds, node_minutes = Counter(map(_kind, load.requests)), len(nodes) * load.minutes
     writes = sum(request["verb"] not in _READS for request in load.requests)
     keep_alives = kinds["get /version"]
-    yield Figure("  writes in five minutes", writes / node_minutes * 5, most=1.1)
+    # One, but the first few heartbeats come up to a minute early, to spread the fleet's.
+    yield Figure("  writes in five minutes", writes / node_minutes * 5, most=1.25)
     yield Figure("  keep-alives a minute", keep_alives / node_minutes, most=1)
     yield Figure("  other requests", len(load.requests) - writes - keep_alives, most=0)
 

@@ -55,7 +55,7 @@ class Batch:
     def _add(self, key: tuple[Hashable, str | None], seen: Seen) -> None:
         if isinstance(seen, Sighting) and seen.finding.recovery_action is not None:
             # The same line means something else after the driver has changed its advice.
-            self._places = {}
+            self._places, self._pids = {}, Counter()
         if isinstance(seen, Sighting) and seen.finding.code is not None:
             self._pids[key[0]] += key not in self._places
             self._places[key] = len(self._seen)

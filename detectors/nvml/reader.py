@@ -219,6 +219,10 @@ def _fabric(device: _Device, gpu: Gpu) -> None:
             summary = getattr(info, "healthSummary", 0)
             gpu.fabric = Fabric(info.state, info.status, info.healthMask, summary)
             return
+    # Before NVML 12.4 there is only this call, which tells the registration and no health.
+    first = nv.c_nvmlGpuFabricInfo_t()
+    if device.get(nv.nvmlDeviceGetGpuFabricInfo, ctypes.byref(first)) is not None:
+        gpu.fabric = Fabric(first.state, first.status, 0, 0)
 
 
 def _users(device: _Device, gpu: Gpu) -> None:

@@ -76,6 +76,8 @@ def test_a_fault_isolates_at_its_debounce_and_ends_on_good_readings(
         {"fabric_status": 999},
         {"fabric_summary": 2},
         {"fabric_summary": None, "fabric_mask": 0x19A},
+        {"fabric_state": Fails(13), "old_fabric_state": 2},
+        {"fabric_state": Fails(13), "old_fabric_state": 3, "fabric_status": 999},
     ],
 )
 def test_a_broken_fabric_is_one_fault_of_the_node(bench, gpus, values):

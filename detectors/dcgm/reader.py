@@ -20,6 +20,8 @@ _BINDINGS = (
 )
 _GPU, _SWITCH = 1, 3
 _GPU_IS_LOST = -18
+# Where the driver gave no answer, the engine succeeds with a text such as <<<NULL>>>.
+_BLANK = "<<<"
 _CONNECT_MILLISECONDS = 3000
 
 
@@ -94,21 +96,29 @@ class Reader:
         self._group = self._pydcgm.DcgmGroup(self._handle, groupName="gpuwarden")
         self._listed, self._gpus, self._switches = listed, {}, 0
         for number in listed:
-            try:
-                names = discovery.GetGpuAttributes(number).identifiers
-                self._group.AddEntity(_GPU, number)
-            except self._error as error:
-                if error.value != _GPU_IS_LOST:
-                    raise
-                self._listed = []  # So that it is tried again.
+            if names := self._add_gpu(discovery, number):
+                self._gpus[number] = names
             else:
-                self._gpus[number] = pci_address(names.pciBusId), printable(names.uuid)
+                self._listed = []  # So that it is tried again.
         # An engine without its switch module refuses to list them.
         with suppress(self._error):
             for number in discovery.GetEntityGroupEntities(_SWITCH, True):
                 self._group.AddEntity(_SWITCH, number)
                 self._switches += 1
         self._group.health.Set(ALL_WATCHES)
+
+    def _add_gpu(self, discovery: Any, number: int) -> tuple[str, str] | None:
+        """Returns its address and UUID, or None if it is lost."""
+        try:
+            names = discovery.GetGpuAttributes(number).identifiers
+            if names.pciBusId.startswith(_BLANK) or names.uuid.startswith(_BLANK):
+                return None
+            self._group.AddEntity(_GPU, number)
+        except self._error as error:
+            if error.value != _GPU_IS_LOST:
+                raise
+            return None
+        return pci_address(names.pciBusId), printable(names.uuid)
 
     def _incident(self, raw: Any) -> Incident:
         # Switches and GPUs are numbered apart, so the same id can mean either.

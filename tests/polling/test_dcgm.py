@@ -176,6 +176,13 @@ def test_a_gpu_that_the_engine_has_lost_does_not_pass(start, engine, how):
     assert not bench.poll(3).isolated
 
 
+def test_a_gpu_that_the_engine_cannot_name_does_not_hide_the_others(start, engine):
+    engine.set(**{f"{engine.number(1)}/pci": "<<<NULL>>>"})
+    engine.report(MEM, FAIL, 80)
+    bench = start().poll()
+    assert (bench.faults, bench.blind) == ({GPU: [80]}, {})
+
+
 @pytest.mark.parametrize("trouble", ["down", "hang", "crash"])
 def test_an_engine_in_trouble_neither_isolates_nor_clears_and_is_reconnected(
     start, engine, trouble
@@ -239,6 +246,6 @@ def test_another_nodes_engine_is_blindness(start, engine, gpus):
 def test_a_group_that_was_never_fully_set_up_passes_nothing(start, engine):
     engine.report(MEM, FAIL, 80)
     start().poll()
-    engine.set(**{"3/pci": "<<<NULL>>>"})
+    engine.set(**{"3/pci": "no address"})
     bench = start().poll(6)
     assert (bench.faults, list(bench.blind)) == ({GPU: [80]}, ["dcgm"])

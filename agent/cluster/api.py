@@ -39,13 +39,15 @@ class ApiError(Exception):
     """`status` is the HTTP status, or 0 when there was no answer."""
 
     def __init__(
-        self, status: int, message: str, retry_after: float = 0.0, cause: str = ""
+        self, status: int, message: str, retry_after: float = 0.0, cause: str = "", reason: str = ""
     ) -> None:
         super().__init__(printable(message))
         self.status = status
         self.retry_after = retry_after
         # The server's more exact reason, such as which disruption budget.
         self.cause = cause
+        # Its word for programs. One status can have several, as 409 has Conflict and AlreadyExists.
+        self.reason = reason
 
 
 class Api:
@@ -59,6 +61,8 @@ class Api:
         self._client = _connect(*self._credentials)
         # What to add to this machine's clock, as of the last answer.
         self._clock_error = 0.0
+        # By method and path, the refusal whose Retry-After has yet to pass, and when it will.
+        self._deferred: dict[tuple[str, str], tuple[float, ApiError]] = {}
         self.host = str(self._client.configuration.host)
 
     def server_time(self) -> float:
@@ -75,6 +79,7 @@ class Api:
         query: Mapping[str, str] | None = None,
         accept: str = "application/json",
     ) -> Json:
+        self._honour_retry_after(method, path)
         with self._counted(operation):
             response = self._open(method, path, query, body, content_type, _ANSWER_SECONDS, accept)
             answer = json.loads(response.data)
@@ -107,6 +112,16 @@ class Api:
             finally:
                 response.close()
                 response.release_conn()
+
+    def _honour_retry_after(self, method: str, path: str) -> None:
+        """Here and not in each loop, since a change of state wakes those early."""
+        if not self._deferred:
+            return
+        now = time.monotonic()
+        self._deferred = {key: held for key, held in self._deferred.items() if held[0] > now}
+        if held := self._deferred.get((method, path)):
+            until, refusal = held
+            raise ApiError(refusal.status, str(refusal), until - now, refusal.cause, refusal.reason)
 
     @contextmanager
     def _counted(self, operation: str) -> Iterator[None]:
@@ -163,7 +178,10 @@ class Api:
             # The header has whole seconds, so a clock that is about right tells it better.
             self._clock_error = error if abs(error) > _CLOCK_SLACK_SECONDS else 0.0
         if response.status >= 300:
-            raise _refusal(response)
+            refusal = _refusal(response)
+            if refusal.retry_after:
+                self._deferred[method, path] = time.monotonic() + refusal.retry_after, refusal
+            raise refusal
         return response
 
     def _reload_credentials(self) -> bool:
@@ -205,14 +223,14 @@ def _connect(kubeconfig: Path | None, context: str | None) -> ApiClient:
 
 
 def _refusal(response: urllib3.HTTPResponse) -> ApiError:
-    message, cause = response.reason or "no reason given", ""
+    message, cause, reason = response.reason or "no reason given", "", ""
     with suppress(ValueError, LookupError, TypeError):
         status = json.loads(response.data)
-        message = str(status["message"])
+        message, reason = str(status["message"]), str(status.get("reason", ""))
         cause = str(status["details"]["causes"][0]["message"])
     wait = response.headers.get("Retry-After", "")
     retry_after = min(float(wait), 30.0) if wait.isdecimal() else 0.0
-    return ApiError(response.status, message, retry_after, cause)
+    return ApiError(response.status, message, retry_after, cause, reason)
 
 
 def _root_cause(error: BaseException) -> str:

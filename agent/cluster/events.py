@@ -11,7 +11,7 @@ from detectors.text import printable
 
 _LONGEST_MESSAGE = 1024
 # Answers about one object (gone, invalid, its namespace closing) that no retry would change.
-FINAL = (400, 404, 409, 422)
+FINAL = (400, 404, 422)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class EventSender:
             "count": min(count, 2**31 - 1),
             "lastTimestamp": rfc3339(time.time()),
         }
-        if update and self._done("patch_event", "PATCH", f"{events}/{name}", latest, 404):
+        if update and self._done("patch_event", "PATCH", f"{events}/{name}", latest, "NotFound"):
             return
         event = {
             "apiVersion": "v1",
@@ -50,14 +50,14 @@ class EventSender:
             "firstTimestamp": rfc3339(news.at),
             **latest,
         }
-        self._done("create_event", "POST", events, event, 409)
+        self._done("create_event", "POST", events, event, "AlreadyExists")
 
-    def _done(self, operation: str, method: str, path: str, body: Json, harmless: int) -> bool:
+    def _done(self, operation: str, method: str, path: str, body: Json, harmless: str) -> bool:
         content_type = MERGE_PATCH if method == "PATCH" else "application/json"
         try:
             self.api.call(operation, method, path, body, content_type)
         except ApiError as error:
-            if error.status != harmless:
+            if error.reason != harmless:
                 raise
             return False
         return True

@@ -70,8 +70,10 @@ class NodeWatch:
         return str(listing["metadata"]["resourceVersion"])
 
     def _follow(self, version: str) -> None:
-        while True:
-            began = time.monotonic()
+        """Until a watch brings nothing: one from a version that a restored etcd lacks is mute."""
+        resumed_from = None
+        while version != resumed_from:
+            resumed_from, began = version, time.monotonic()
             query = {**self._selector, "resourceVersion": version, "allowWatchBookmarks": "true"}
             seconds = random.randint(*_WATCH_SECONDS)
             for change in self._api.watch("watch_node", _NODES, query, seconds, self.trouble.over):

@@ -59,10 +59,21 @@ def test_a_half_open_connection_is_given_up_for_a_new_one(node, relay):
     assert node.metric("api_errors_total", operation="patch_node", code="0") == 1
 
 
-def test_a_watch_that_has_fallen_silent_is_opened_again_and_misses_nothing(
-    node, relay, monkeypatch
-):
-    monkeypatch.setattr(api, "_SILENCE_SECONDS", 1.0)
+def test_a_request_is_not_repeated_before_its_retry_after(node, relay):
+    client = api.Api(node.kubeconfig)
+    relay.status, relay.retry_after = 429, 30
+    for _ in range(2):
+        with pytest.raises(api.ApiError, match="injected") as refusal:
+            client.call("get_node", "GET", node.path)
+        assert (refusal.value.status, refusal.value.retry_after > 0) == (429, True)
+        relay.status = 0
+    assert relay.requests == 1
+    # One pod's disruption budget must not hold up the requests for others.
+    assert client.call("keep_alive", "GET", "/version")
+
+
+def watch_until_annotated(client, node):
+    """Returns the watch, its copy of the Node, and its thread."""
 
     def on_change():
         if "later" in copy.node["metadata"].get("annotations", {}):
@@ -73,8 +84,34 @@ def test_a_watch_that_has_fallen_silent_is_opened_again_and_misses_nothing(
             watch.run()
 
     copy = NodeCopy(on_change)
-    watch = NodeWatch(api.Api(node.kubeconfig), node.name, copy)
+    watch = NodeWatch(client, node.name, copy)
     (thread := threading.Thread(target=run, daemon=True)).start()
+    return watch, copy, thread
+
+
+def test_a_watch_from_a_version_that_a_restored_server_lacks_starts_afresh(node, monkeypatch):
+    monkeypatch.setattr(api, "_SILENCE_SECONDS", 1.0)
+
+    class Restored(api.Api):
+        has_listed = False
+
+        def call(self, *arguments, **options):
+            listing = super().call(*arguments, **options)
+            if not self.has_listed:
+                listing["metadata"]["resourceVersion"], self.has_listed = str(10**9), True
+            return listing
+
+    _, copy, thread = watch_until_annotated(Restored(node.kubeconfig), node)
+    wait_until(lambda: copy.node, "the first list")
+    node.annotate("later")
+    wait_until(lambda: not thread.is_alive(), "the change arrives")
+
+
+def test_a_watch_that_has_fallen_silent_is_opened_again_and_misses_nothing(
+    node, relay, monkeypatch
+):
+    monkeypatch.setattr(api, "_SILENCE_SECONDS", 1.0)
+    watch, copy, thread = watch_until_annotated(api.Api(node.kubeconfig), node)
     wait_until(lambda: relay.requests >= 2, "the watch is open")
     relay.forget_connections()
     node.annotate("later")

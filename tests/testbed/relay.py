@@ -23,9 +23,8 @@ class _Handler(BaseHTTPRequestHandler):
         self._hang_if_forgotten()
         if relay.status:
             status = json.dumps({"kind": "Status", "message": "injected"}).encode()
-            return self._answer(
-                relay.status, [status], {"Retry-After": "1"} if relay.status == 429 else {}
-            )
+            wait = {"Retry-After": relay.retry_after} if relay.status == 429 else {}
+            return self._answer(relay.status, [status], wait)
         headers = {name: value for name, value in self.headers.items() if name != "Host"}
         answer = relay.upstream.request(
             self.command,
@@ -71,6 +70,7 @@ class Relay(ThreadingHTTPServer):
         self.generation = self.requests = 0
         # What every request is answered with, if not 0.
         self.status = 0
+        self.retry_after = 1
         # That many writes take effect, and are answered with a 500.
         self.answers_to_lose = 0
         url = f"http://127.0.0.1:{self.server_port}"

@@ -15,11 +15,20 @@ from detectors.text import printable
 
 def _parse() -> argparse.Namespace:
     parser = build_parser()
+    # kubectl takes its flags before the command too, and argparse would blame the flag's value.
+    first = sys.argv[1] if len(sys.argv) > 2 else ""
+    if first.startswith("-") and first not in ("-h", "--help", "--version"):
+        raise UserError(f"The command comes first: gpuwarden COMMAND {first} ...")
     options, rest = parser.parse_known_args()
     # argparse leaves over the names that come after a flag, as in `scan a.log --json b.log`.
     names = getattr(options, "files", getattr(options, "nodes", None))
     if names is not None and not any(arg.startswith("-") and arg != "-" for arg in rest):
         names += rest
+    elif rest and options.command in ("doctor", "drill", "diag") and not rest[0].startswith("-"):
+        raise UserError(
+            f"{options.command} takes no node: it runs in that node's agent pod, with kubectl "
+            f"exec. 'gpuwarden status {rest[0]}' names that pod."
+        )
     elif rest:
         raise UserError(f"Unknown argument {rest[0]}. See 'gpuwarden {options.command} --help'.")
     return options

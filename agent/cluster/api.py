@@ -210,8 +210,11 @@ def _connect(kubeconfig: Path | None, context: str | None) -> ApiClient:
         if in_cluster:
             cure = "Set automountServiceAccountToken: true on the pod"
             raise UserError(f"Cannot use the pod's service account: {error} {cure}.") from None
-        cause = " ".join(str(error).split()) if Path(file).exists() else "there is no such file"
+        exists = any(Path(name).exists() for name in file.split(os.pathsep) if name)
+        cause = " ".join(str(error).split()) if exists else "there is no such file"
         cure = "Give a file that kubectl accepts"
+        if exists and context:
+            cure += ", and a context that 'kubectl config get-contexts' lists"
         raise UserError(f"Cannot use kubeconfig {file}: {cause.rstrip('.')}. {cure}.") from None
     # urllib3 would otherwise sleep on Retry-After inside the call.
     configuration.retries = False

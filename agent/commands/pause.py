@@ -1,8 +1,10 @@
 """`gpuwarden pause`: holds back whatever is disruptive, on some nodes or on all."""
 
+import sys
 from argparse import Namespace
+from contextlib import suppress
 
-from agent.cluster.api import Api
+from agent.cluster.api import Api, ApiError
 from agent.cluster.marks import PAUSE
 from agent.commands import remote
 from agent.commands.terminal import say, show_json
@@ -19,7 +21,7 @@ def main(options: Namespace, config: Config) -> int:
     if options.fleet:
         namespace = remote.fleet_namespace(options, config)
         if not options.end:
-            _refuse_a_namespace_without_agents(api, namespace, options)
+            _check_for_agents(api, namespace, is_named=bool(options.namespace))
         paths[f"the fleet in {namespace}"] = f"/api/v1/namespaces/{namespace}"
     for name, path in paths.items():
         with remote.trying_to(f"annotate {name}", api):
@@ -31,12 +33,24 @@ def main(options: Namespace, config: Config) -> int:
     return 0
 
 
-def _refuse_a_namespace_without_agents(api: Api, namespace: str, options: Namespace) -> None:
+def _agents_namespaces(api: Api) -> list[str]:
+    return sorted({pod["metadata"]["namespace"] for pod in remote.agent_pods(api)})
+
+
+def _check_for_agents(api: Api, namespace: str, is_named: bool) -> None:
     """A pause that no agent reads would look like one that holds."""
-    if options.namespace:
+    if is_named:
+        # Only a warning, since fleet.namespace need not be where the agents run.
+        with suppress(ApiError):
+            if (found := _agents_namespaces(api)) and namespace not in found:
+                print(
+                    f"gpuwarden: No agent runs in {namespace}, so this holds only if that is their "
+                    f"fleet.namespace. They run in: {', '.join(found)}.",
+                    file=sys.stderr,
+                )
         return
     with remote.trying_to("find the agents", api):
-        found = sorted({pod["metadata"]["namespace"] for pod in remote.agent_pods(api)})
+        found = _agents_namespaces(api)
     if found and found != [namespace]:
         raise UserError(
             f"Agents run in: {', '.join(found)}. Name the fleet's namespace with --namespace."

@@ -89,13 +89,21 @@ def test_colour_on_a_terminal_unless_it_is_unwanted(node, cluster, variables, co
     assert (b"unwatched" in shown, b"\x1b[" in shown) == (True, coloured)
 
 
+def test_a_list_of_kubeconfigs_is_not_called_a_missing_file(cluster, gpuwarden, tmp_path):
+    files = f"{tmp_path / 'absent'}:{cluster.kubeconfig}"
+    done = gpuwarden("fleet", "--context=none", env={"KUBECONFIG": files})
+    assert (done.returncode, "no such file" in done.stderr) == (2, False)
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
         (["status", "nobody"], "no Node named 'nobody'"),
         (["status", "../pods"], "cannot be the name of a Node"),
         (["status", "--listen=127.0.0.1:1"], "gpuwarden status NODE"),
-        (["fleet", "--context=none"], "Cannot use kubeconfig"),
+        (["fleet", "--context=none"], "kubectl config get-contexts"),
+        (["--context", "prod", "fleet"], "command comes first"),
+        (["doctor", "gpu-a"], "'gpuwarden status gpu-a' names that pod"),
         (["fleet", "-l", "a b"], "400"),
         (["clear"], "required: NODE"),
         (["clear", "x", "--wait=soon"], "not a number of seconds"),

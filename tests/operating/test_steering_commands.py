@@ -64,3 +64,14 @@ def test_a_fleet_pause_that_agents_would_not_read_is_refused(cluster, node, oper
     done = operator("pause", "--fleet")
     cluster.delete(kubelet.pod_path(elsewhere), gracePeriodSeconds="0")
     assert (done.returncode, "Agents run in: default" in done.stderr) == (2, True)
+
+
+def test_a_fleet_pause_in_a_named_namespace_without_agents_gets_a_warning(cluster, node, operator):
+    labels = {"labels": {"app.kubernetes.io/name": "gpuwarden"}}
+    agent = kubelet.run_pod(cluster, "agent-in-default", node.name, metadata=labels)
+    said = {}
+    for namespace in ("kube-system", "default"):
+        said[namespace] = operator("pause", "--fleet", "-n", namespace).stderr
+        operator("pause", "--fleet", "-n", namespace, "--end")
+    cluster.delete(kubelet.pod_path(agent), gracePeriodSeconds="0")
+    assert ("No agent runs in kube-system" in said["kube-system"], said["default"]) == (True, "")

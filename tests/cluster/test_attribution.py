@@ -126,16 +126,16 @@ def test_on_isolation_all_are_warned_and_the_holder_is_told_that_the_gpu_is_its_
 
 
 def test_a_flood_from_many_processes_of_one_pod_is_one_event(node):
-    pids = range(5000, 5200)
+    pids = range(5000, 5016)
     for pid in pids:
         run_in(node, "victim", pid)
     start(node)
-    node.log(*(driver.xid(13, pid=pid) for pid in pids))
+    node.log(*[driver.xid(13, pid=pid) for pid in pids] * 20)
 
     def counts():
         return [event["count"] for event in node.cluster.events_of(node.pods["victim"])]
 
-    assert node.wait(lambda: counts() == [200])
+    assert node.wait(lambda: counts() == [320])
 
 
 def test_a_kubelet_that_hangs_delays_no_taint(node):

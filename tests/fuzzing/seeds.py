@@ -1,0 +1,135 @@
+"""Good inputs for each target, made by the stand-ins, for the fuzzers to damage."""
+
+import bz2
+import gzip
+import json
+import lzma
+import re
+from dataclasses import replace
+
+from agent.healing.decide import decide
+from agent.healing.facts import ClusterFacts, Facts
+from agent.report.metrics import Metrics
+from agent.state import codec
+from agent.state.transitions import Steering
+from agent.warden import Warden
+from detectors.finding import Position, Sighting
+from detectors.kernel.drill import Drill
+from detectors.kernel.messages import MessageParser
+from detectors.nvml.inventory import Inventory, KnownGpu
+from tests.fuzzing.targets import BOOT, HEAL, NAME_BYTES, NODE
+from tests.reading.test_driver_messages import PROBE
+from tests.testbed import driver
+from tests.testbed.programs import ROOT
+from tests.testbed.tools import diag_output
+
+MESSAGES = [
+    driver.identity(),
+    driver.xid(48, pid=7),
+    driver.xid(109, driver.OTHER_GPU, pid=8),
+    driver.xid(94, f"{driver.GPU} GPU-I:05 GPU-CI:01", pid=9),
+    driver.xid(45, body="Ch 00000001 caused by previous Xid 149"),
+    driver.xid(149, body="NETIR Fatal XC0 i0 Link 01 (0x021425c6 0x00000002 0x0)"),
+    driver.advice(1),
+    driver.advice(0),
+    driver.sxid(20034),
+    driver.fallen(),
+    *PROBE,
+    "NVRM: GPU 0000:0a:00.0: RmInitAdapter failed! (0x24:0x72:1568)",
+    Drill(79, 1798182823.0).line(),
+]
+_WRAPPERS = [
+    "@",
+    "4,#,#000,-,caller=T19;@",
+    "<4>[  #.456789 <    0.000012>] [ T1946] @",
+    "[Sun Feb 23 16:24:18 2025] @",
+    "[Dec25 05:31] @",
+    "kern  :warn  : 2025-01-21T04:41:44,283575+00:00 @",
+    "Dec  2 10:43:35 gpu-a kernel: message repeated # times: [ [#.5] @]",
+    '<4>1 2026-03-02T10:00:00.5Z gpu-a kernel - - [meta sequenceId="#"] @',
+    "1772445600.123456 gpu-a kernel: @",
+]
+_SAVED_WRAPPERS = [
+    '{"__REALTIME_TIMESTAMP":"1772445600000000","_TRANSPORT":"kernel","MESSAGE":"@"}',
+    '{\n"time": #.5,\n"msg": "@"\n},',
+    "__MONOTONIC_TIMESTAMP=#\nMESSAGE=@\n",
+    "kern.log:#:kwi 15 10:00:00 gpu-a kernel: @",
+    'time=2026-03-02T10:00:00Z host=gpu-a msg="@"',
+    "\x1b[32m[  #.456789] \x1b[0m@\r",
+]
+
+
+def _logs(wrappers):
+    for wrapper in wrappers:
+        lines = [wrapper.replace("#", str(n)).replace("@", m) for n, m in enumerate(MESSAGES)]
+        yield from ("\n".join(lines[start : start + 5]) for start in range(0, len(lines), 5))
+
+
+def live_log():
+    return _logs(_WRAPPERS)
+
+
+def saved_log():
+    yield from _logs(_WRAPPERS + _SAVED_WRAPPERS)
+    yield json.dumps({"MESSAGE": list(driver.xid(79).encode())})
+    log = "\n".join(MESSAGES[:3])
+    yield from (log.encode(name) for name in ("utf-16", "utf-16-be", "utf-32"))
+    yield from (gzip.compress(log.encode(), mtime=0), bz2.compress(log.encode()))
+    yield lzma.compress(log.encode(), preset=0)
+
+
+def tenant_text():
+    """Names that open like a message or a wrapper, and files that finish the job."""
+    openings = [*MESSAGES, *(wrapper.replace("#", "1") for wrapper in _WRAPPERS), "a, X Fatal"]
+    for name in dict.fromkeys(opening[:NAME_BYTES] for opening in openings):
+        yield from (f"{name}\0{file}" for file in (driver.xid(79), f";{driver.xid(79)}", PROBE[2]))
+
+
+def config():
+    page = (ROOT / "docs/configuration.md").read_text()
+    yield re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]
+    yield "%YAML 1.1\n---\nxids:\n  43: &mild {tier: ignore}\n  79: *mild\nsxids.20034: *mild\n"
+    program = {"name": "site", "command": ["/bin/true", "-v"], "timeout": "1m30s"}
+    sections = {
+        "node": {"anomaly_key": "example.com/broken", "npd_condition": False},
+        "xids": {"43": {"tier": "isolate", "count": 2, "distinct_processes": True}},
+        "checks": {"temperature": {"limit": 88.5, "tier": "restart"}},
+        "dcgm": {"address": "[::1]:5555", "codes": {"14": {"polls": 3}}},
+        "restart": {"evict_xids": [94, 31], "max_evictions": 3},
+        "fleet": {"max_repairs": "10%", "max_isolated": 4, "lease": "1h"},
+        "validate": {"checks": [program], "startup_taint": "example.com/new"},
+        "plugins": [program],
+    }
+    yield from (json.dumps({name: section}) for name, section in sections.items())
+
+
+def state():
+    """Each step of one healing, and the oldest format."""
+    yield (ROOT / "tests/judging/state-format-1.json").read_text()
+    now = 1798182823.0
+    warden = Warden(NODE, BOOT, None, HEAL, Metrics("heal"), clock=lambda: now)
+    warden.steer(Steering(None, clear=False, tainted=False, summary=None))
+    inventory = Inventory({driver.GPU: KnownGpu(driver.UUID, 0, 3, 16)}, "driver")
+    baseline = replace(warden.state.baseline, inventory=inventory, ports={"mlx5_0/1": 400.0})
+    warden.change(lambda state: replace(state, origin="origin", baseline=baseline))
+    parser = MessageParser({})
+    for finding in filter(None, map(parser.parse, MESSAGES[:4])):
+        warden.take(Sighting(finding, 1.0, now, position=Position(BOOT, 0, 1, 40, 7, 1)))
+    for step in range(7):
+        yield codec.encode(warden.state)
+        if step == 2:
+            warden.steer(Steering(None, False, True, warden.state, repaired=True))
+        now += 400
+        cluster = ClusterFacts(has_slot=step > 0, tainted=True)
+        plan = decide(warden.state, Facts(now, cluster, driver_answers=True), HEAL)
+        warden.advance(lambda _, plan=plan: (plan.state, plan.passed))
+
+
+def diagnostic():
+    for major in (3, 4):
+        for options in ({}, {"failing": 1}, {"failing": 0, "severity": 5}, {"status": "Skip"}):
+            yield diag_output(major, gpus=range(2), **options)
+
+
+def seeds_of(target):
+    return [seed.encode() if isinstance(seed, str) else seed for seed in globals()[target]()]

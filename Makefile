@@ -28,6 +28,15 @@ bench: .venv/.dev ## Measure time to taint, memory, CPU and scan speed
 	$(BIN)/python -m benchmarks.probe
 	$(BIN)/python -m benchmarks.scan
 
+# Not in the dev group, since atheris has wheels for few platforms. CI runs the same targets, seeded.
+.PHONY: fuzz
+fuzz: TARGETS ?= live_log saved_log tenant_text config state diagnostic
+fuzz: FUZZ_SECONDS ?= 180
+fuzz: .venv/.dev ## Fuzz each parser with atheris; narrow it with TARGETS= and FUZZ_SECONDS=
+	$(PIP) 'atheris>=3,<4'
+	for target in $(TARGETS); do \
+	  $(BIN)/python -m tests.fuzzing.fuzz $$target -max_total_time=$(FUZZ_SECONDS) || exit; done
+
 generate: .venv/.testbed ## Regenerate the tables in docs/, and what derives from the chart
 	$(BIN)/python -m tests.manifests
 	$(BIN)/python -m tests.reference

@@ -19,6 +19,10 @@ MAX_BYTES = 1 << 20
 # Far above any real config; an alias that contains itself would otherwise never end.
 _MAX_DEPTH = 12
 _MAX_VALUES = 20000
+_TOO_MUCH = f"more than {_MAX_VALUES:,} keys and values, or {_MAX_DEPTH} levels"
+# libyaml, which PyYAML's wheels include, is quicker and takes a tab wherever YAML allows one.
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NO_BREAK_SPACE = "\xa0".encode()
 
 
 @dataclass
@@ -52,19 +56,33 @@ def read_document(file: Path) -> Document:
             content = stream.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise UserError(f"{file} is larger than 1 MiB. Is it the right file for --config?")
-        roots = [root for root in yaml.compose_all(content, yaml.SafeLoader) if not _is_null(root)]
+        _check_extent(content, file)
+        roots = [root for root in yaml.compose_all(content, _LOADER) if not _is_null(root)]
     except OSError as error:
         raise UserError(f"Cannot read {file}: {error.strerror}. Check --config.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cure = "Check the indentation (spaces, not tabs) and the quotes"
+        if (pasted := content.find(_NO_BREAK_SPACE)) >= 0:
+            cure += f", and the no-break space on line {len(content[: pasted + 1].splitlines())}"
         raise UserError(f"{file}{line}: not valid YAML: {error.problem}. {cure}.") from None
-    except (yaml.YAMLError, RecursionError):
+    except yaml.YAMLError:
         raise UserError(f"{file} is not YAML text. Save it as UTF-8.") from None
     if len(roots) > 1 or not all(isinstance(root, yaml.MappingNode) for root in roots):
         raise UserError(f"{file} must hold one set of keys, such as 'mode: isolate'.")
     reader = _Reader(file)
     return Document(reader.plain(roots[0], ()) if roots else {}, reader.origins)
+
+
+def _check_extent(content: bytes, file: Path) -> None:
+    """Before a tree is built, which takes long if it is large and overflows the stack if deep."""
+    depth = values = 0
+    for event in yaml.parse(content, _LOADER):
+        values += isinstance(event, yaml.NodeEvent)
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_DEPTH or values > _MAX_VALUES:
+            raise UserError(f"{file} has {_TOO_MUCH}. Is it the right file for --config?")
 
 
 def _is_null(node: yaml.Node) -> bool:
@@ -78,18 +96,18 @@ class _Reader:
         self.origins: dict[KeyPath, str] = {}
 
     def plain(self, node: yaml.Node, path: KeyPath) -> Any:
-        self._values += 1
-        if len(path) > _MAX_DEPTH or self._values > _MAX_VALUES:
-            raise UserError(f"{self._where(node)}: too deep or too many values. Check its aliases.")
+        self._count(node, len(path))
         if isinstance(node, yaml.SequenceNode):
             self.origins |= {(*path, i): self._where(item) for i, item in enumerate(node.value)}
             return [self.plain(item, (*path, i)) for i, item in enumerate(node.value)]
-        if not isinstance(node, yaml.MappingNode):
-            return node.value
+        return self._mapping(node, path) if isinstance(node, yaml.MappingNode) else node.value
+
+    def _mapping(self, node: yaml.MappingNode, path: KeyPath) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
-        for key, value in node.value:
+        for key, value in self._entries(node, len(path)):
             # `drain.notice: 5m` means the same as the nested form.
-            keys = str(key.value).split(".")
+            keys = key.value.split(".")
+            self._count(key, len(path) + len(keys))
             for depth in range(1, len(keys) + 1):
                 self.origins.setdefault((*path, *keys[:depth]), self._where(key))
             if not _is_null(value):
@@ -98,6 +116,32 @@ class _Reader:
                     entry = {name: entry}
                 self._merge(mapping, entry, path, key)
         return mapping
+
+    def _entries(self, node: yaml.MappingNode, depth: int) -> list[tuple[yaml.Node, yaml.Node]]:
+        """Its own, and those of `<<: *alias` that it does not set itself."""
+        entries, inherited = [], []
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise UserError(f"{self._where(key)}: a key must be a word. Check the braces.")
+            if key.tag != "tag:yaml.org,2002:merge":
+                entries.append((key, value))
+                continue
+            for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                if not isinstance(base, yaml.MappingNode):
+                    raise UserError(f"{self._where(key)}: << needs the alias of a set of keys.")
+                self._count(key, depth + 1, 1 + len(base.value))
+                inherited += self._entries(base, depth + 1)
+        names = {key.value for key, _ in entries}
+        for key, value in inherited:
+            if key.value not in names:
+                names.add(key.value)
+                entries.append((key, value))
+        return entries
+
+    def _count(self, node: yaml.Node, depth: int, values: int = 1) -> None:
+        self._values += values
+        if depth > _MAX_DEPTH or self._values > _MAX_VALUES:
+            raise UserError(f"{self._where(node)}: {_TOO_MUCH}. Check its aliases and dotted keys.")
 
     def _merge(
         self, into: dict[str, Any], new: dict[str, Any], at: KeyPath, key: yaml.Node

@@ -53,7 +53,9 @@ class Restart(Section):
         (94,), description="In `heal`, a pod that runs on after one of these is evicted."
     )
     delay: Duration = Field(30.0, description="How long it has to end by itself.")
-    max_evictions: int = Field(3, ge=1, description="At once, and then in each ten minutes.")
+    max_evictions: int = Field(
+        3, ge=1, le=1000, description="At once, and then in each ten minutes."
+    )
 
 
 class RepairSettings(Section):

@@ -77,12 +77,14 @@ def _explain(problem: ErrorDetails, document: Document) -> str:
 
 def _suggestion(path: KeyPath) -> str:
     section: type[Section] = Config
-    for key in path[:-1]:
+    steps = iter(path[:-1])
+    for key in steps:
         fields = {field.alias or name: field for name, field in section.model_fields.items()}
-        if key in fields:
-            annotation = fields[str(key)].annotation
-            candidates = (annotation, *typing.get_args(annotation))
-            section = next(c for c in candidates if isinstance(c, type(Section)))
+        annotation = fields[str(key)].annotation
+        if entry_types := typing.get_args(annotation):
+            # The entry's code, name or index, which is no key of the schema.
+            next(steps)
+        section = next(c for c in (annotation, *entry_types) if isinstance(c, type(Section)))
     names = [field.alias or name for name, field in section.model_fields.items()]
     if close := difflib.get_close_matches(str(path[-1]), names, n=1):
         return f"Did you mean {dotted((*path[:-1], close[0]))}?"

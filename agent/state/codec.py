@@ -1,7 +1,7 @@
 """The state as JSON: whole for the file, and as a summary for the Node annotation."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from pydantic import TypeAdapter
 
@@ -37,14 +37,19 @@ def decode(text: str | bytes) -> State:
         if (version := int(fields["version"])) != VERSION:
             raise UnreadableState(f"it has format {version}, and this version reads {VERSION}")
         state = _ADAPTER.validate_python(fields)
-        _check(state)
+        check(state)
     except (ValueError, LookupError, TypeError, OverflowError, OSError, RecursionError):
         raise UnreadableState("it is damaged") from None
     return state
 
 
-def _check(state: State) -> None:
-    """Raises now what would otherwise be raised each time the state is shown."""
+def check(state: State) -> None:
+    """Raises now what would otherwise be raised each time the state is shown or the log is read."""
+    # Neither a NaN nor half of a surrogate pair can be sent on.
+    json.dumps(asdict(state), allow_nan=False, ensure_ascii=False, default=list).encode()
+    for count in (state.position.sequence, state.position.offset):
+        if not 0 <= (count or 0) < 2**63:
+            raise ValueError("no log has such a position")
     for fault in state.ledger.faults + state.ledger.history:
         fault.describe()
         rfc3339(fault.since)
@@ -54,6 +59,7 @@ def _check(state: State) -> None:
     for moment in (
         state.healing and state.healing.since,
         state.capped_at,
+        *state.attempts,
         *(c.at for c in state.story),
     ):
         rfc3339(moment or 0)

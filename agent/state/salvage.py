@@ -5,6 +5,7 @@ import zlib
 
 from pydantic import TypeAdapter
 
+from agent.state import codec
 from agent.state.model import State
 from detectors.finding import Position
 
@@ -15,6 +16,8 @@ def how_far_it_read(text: str) -> State | None:
         fields = json.loads(text)
         position = TypeAdapter(Position).validate_python(fields["position"])
         origin = f"{zlib.crc32(text.encode()):x}"
-        return State(str(fields["node"]), origin, 0, True, position, first_start=False)
+        state = State(str(fields["node"]), origin, 0, True, position, first_start=False)
+        codec.check(state)
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
+    return state

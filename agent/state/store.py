@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 # In a rollout the old agent may still be stopping.
 _HANDOVER_SECONDS = 5.0
+# The most hits that the windows can hold come to 6 MiB, and all else to far less.
+_MAX_BYTES = 16 << 20
 
 
 def _lock_patiently(descriptor: int) -> None:
@@ -51,7 +53,7 @@ class Store:
 
     def load(self, node: str) -> State | None:
         try:
-            state = codec.decode(self._path.read_bytes())
+            state = codec.decode(self._read())
             if state.node == node:
                 return state
             problem = f"it belongs to node {state.node}"
@@ -91,6 +93,13 @@ class Store:
             log.info("The state is being saved again.")
         self._failing = False
         return True
+
+    def _read(self) -> bytes:
+        with self._path.open("rb") as file:
+            content = file.read(_MAX_BYTES + 1)
+        if len(content) > _MAX_BYTES:
+            raise codec.UnreadableState(f"it is larger than {_MAX_BYTES >> 20} MiB")
+        return content
 
     def _report(self, error: OSError) -> None:
         if not self._failing:

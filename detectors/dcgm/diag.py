@@ -103,12 +103,15 @@ def _gpus(entry: Any) -> list[int] | None:
     if entry.get("entity_group_id", _GPU) != _GPU:
         return []
     named = [entry[key] for key in ("entity_id", "gpu_id", "gpu_ids") if key in entry]
-    return [int(number) for number in re.findall(r"\d+", str(named[0]))] if named else None
+    if not named:
+        return None
+    # Whole words only: -1 and 0.5 are no GPU's number.
+    return [int(word) for word in re.findall(r"[\w.+-]+", str(named[0])) if word.isdecimal()]
 
 
 def _is_hardware(warning: Any) -> bool:
     """A warning with no category, as from an early DCGM 3, proves nothing either way."""
-    if not isinstance(warning, dict) or not isinstance(warning.get("error_category"), int):
+    if not isinstance(warning, dict) or type(warning.get("error_category")) is not int:
         return False
     is_config = warning.get("error_severity") == _CONFIG_SEVERITY
     return not is_config and warning["error_category"] not in _NOT_HARDWARE

@@ -15,7 +15,7 @@ from detectors.kernel.searching import find
 
 # Small enough to stay in the processor's cache from one pass over it to the next.
 _BLOCK = 1 << 18
-# Room for a whole `dmesg -J` on one line. A longer line is read in pieces.
+# Room for a whole `dmesg -J` on one line.
 _LONGEST_LINE = 8 << 20
 _MAX_LAYERS = 3
 
@@ -42,6 +42,7 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _CONTROL_BYTES = bytes({*range(1, 32)} - {*b"\t\n\r\x1b"})
+_LINE_BREAK = re.compile(rb"[\r\n]")
 _COLOUR = re.compile(rb"\x1b(?:\[[0-9;:?]*[A-Za-z]|\(B)")
 # journalctl's JSON gives a message with unprintable bytes as a list of numbers.
 _BYTE_ARRAY = re.compile(rb'"MESSAGE" ?: ?\[([\d,\s]+)\]')
@@ -77,8 +78,10 @@ def text_blocks(source: io.BufferedIOBase) -> Iterator[bytes]:
             data = partial + chunk.replace(b"\0", b"")
             # A final CR waits, as its LF may open the next chunk.
             end = (data.rfind(b"\n") + 1) or (data.rfind(b"\r", 0, -1) + 1)
-            if not end and len(data) > _LONGEST_LINE:
-                end = len(data)
+            if len(data) > _LONGEST_LINE and not _LINE_BREAK.search(data, 0, _LONGEST_LINE + 1):
+                raise UnreadableLog(
+                    f"it has a line of over {_LONGEST_LINE >> 20} MiB. Save it one message a line"
+                )
             partial = data[end:]
             yield _cleaned(data[:end])
     except EOFError:

@@ -26,7 +26,7 @@ _PCI = rf"(?P<pci>{_HEX}{{4,8}}:{_HEX}{{2}}(?::{_HEX}{{2}})?)(?:\.[0-7])?"
 
 def _pattern(source: str) -> re.Pattern[str]:
     # Pasting and padding change the width of a gap, so one space stands for any run of them.
-    return re.compile(source.replace(" ", r"\s+"), re.ASCII | re.DOTALL)
+    return re.compile(source.replace(" ", r"\s++"), re.ASCII | re.DOTALL)
 
 
 # NVRM: Xid (PCI:0000:3b:00 GPU-I:01 GPU-CI:00): 43, pid=4242, name=python3, Ch 00000008
@@ -35,7 +35,7 @@ _XID = _pattern(
     r"\s*(?P<code>\d{1,5})(?!\w),?\s*(?:pid=(?:'?(?P<pid>\d{1,10})'?|[^,]*)(?:,\s*|$))?"
 )
 # GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)
-_RECOVERY = _pattern(rf"recovery action changed from .*? to 0x({_HEX}{{1,8}})\b")
+_RECOVERY = _pattern(rf"recovery action changed from .{{0,200}}? to 0x({_HEX}{{1,8}})\b")
 # NETIR_LINK_EVT  Fatal   XC0 i0 Link 01 (0x021425c6 0x00000000 ...)
 _REGISTERS = _pattern(rf"Link -?\d+\s*\(0x({_HEX}{{1,8}}),? 0x({_HEX}{{1,8}})\b")
 _FATAL_WORD = _pattern(r"(?<![\w-])Fatal\b")
@@ -53,7 +53,8 @@ _FALLEN = _pattern(rf"NVRM: GPU (?:at )?(?:PCI:)?{_PCI}(?:: GPU)? has fallen off
 # NVRM: (PCI ID: 10de:26b5) installed in this system has
 # NVRM: fallen off the bus and is not responding to commands.
 _PROBE_START = _pattern(rf"NVRM: The NVIDIA GPU {_PCI}")
-_PROBE_MIDDLE = _pattern(r"NVRM: (?:\(PCI ID|installed in this system)")
+# Each opening is longer than a process's name, with which a segfault's message begins.
+_PROBE_MIDDLE = _pattern(rf"NVRM: (?:\(PCI ID: {_HEX}{{4}}:{_HEX}{{4}}\)|installed in this system)")
 _PROBE_END = _pattern(r"fallen off the bus and is not responding")
 _PROBE_LAST_LINE = _pattern(r"NVRM: (?:has )?fallen off the bus and is not responding")
 # NVRM: GPU 0000:0a:00.0: RmInitAdapter failed! (0x24:0x72:1568)

@@ -15,8 +15,9 @@ from detectors.kernel.searching import count_lines, find
 from detectors.kernel.wrappers import Unwrapped
 from detectors.text import printable
 
-_BOOT = "Linux version "
-_MARKERS = (b"NVRM", b"Xid", _BOOT.encode())
+# Longer than a process's name, with which a segfault's message begins.
+_BOOT = re.compile(r"Linux version \d+\.\d")
+_MARKERS = (b"NVRM", b"Xid", b"Linux version ")
 _LOOKS_LIKE_A_FAULT = re.compile(r"Xid \(|fallen off the bus")
 # In the journal's export and pretty JSON, and in dmesg -J, each field has a line of its own.
 _MESSAGE_FIELD = (b"MESSAGE=", b'"MESSAGE"', b'"msg"')
@@ -100,16 +101,22 @@ class SavedLogReader:
         return (_ENTRY_END.split(before)[-1] + own_after).decode(errors="replace")
 
     def _in_line(self, line: bytes, number: int, fields: str) -> Iterator[Located]:
-        for entry, believable in entries(line.decode(errors="replace"), fields):
-            if entry.message.startswith(_BOOT):
+        for entry, believable, cut_off in entries(line.decode(errors="replace"), fields):
+            if _BOOT.match(entry.message):
                 self.counts.boots += 1
             if entry.from_userspace and self._kernel_only:
                 continue
             if believable and (finding := self._parser.parse(entry.message, entry.from_userspace)):
                 yield self._locate(finding, entry, number)
             elif _LOOKS_LIKE_A_FAULT.search(entry.message):
-                self.counts.quoted += 1
-                self.counts.first_quoted_line = self.counts.first_quoted_line or number
+                self._count_unjudged(number)
+                continue
+            if cut_off and _LOOKS_LIKE_A_FAULT.search(cut_off):
+                self._count_unjudged(number)
+
+    def _count_unjudged(self, number: int) -> None:
+        self.counts.quoted += 1
+        self.counts.first_quoted_line = self.counts.first_quoted_line or number
 
     def _locate(self, finding: Finding, entry: Unwrapped, number: int) -> Located:
         dated = clock_time(entry.date, self._now) if entry.date else None

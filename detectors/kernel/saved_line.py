@@ -33,8 +33,8 @@ _ANY_DATE = re.compile(r"(?:\d{4}-\d\d-\d\d[T ]|\w{3} +\d\d? )\d\d:\d\d:\d\d")
 _STRAY = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ufeff\ufffd\u200b]")
 
 
-def entries(line: str, fields: str) -> Iterator[tuple[Unwrapped, bool]]:
-    """Each message on the line, and whether the kernel may have written it.
+def entries(line: str, fields: str) -> Iterator[tuple[Unwrapped, bool, str]]:
+    """Each message on the line, whether the kernel may have written it, and its unread end.
 
     `fields` is the rest of the entry, in forms that spread one over several lines.
     """
@@ -44,11 +44,12 @@ def entries(line: str, fields: str) -> Iterator[tuple[Unwrapped, bool]]:
         fields += line
     for literal in literals or [None]:
         try:
-            entry = _unwrap_any(json.loads(literal, strict=False) if literal else line)
+            text = json.loads(literal, strict=False) if literal else line
         except ValueError:
             continue
+        entry = _unwrap_any(text[:MAX_LINE])
         _take_times(entry, fields)
-        yield entry, not _OTHER_TRANSPORT.search(fields)
+        yield entry, not _OTHER_TRANSPORT.search(fields), text[MAX_LINE:]
 
 
 def _take_times(entry: Unwrapped, fields: str) -> None:
@@ -63,7 +64,7 @@ def _take_times(entry: Unwrapped, fields: str) -> None:
 
 def _unwrap_any(line: str) -> Unwrapped:
     """Like `unwrap`, but also gets past prefixes such as grep's, pdsh's or a bare time."""
-    line = _STRAY.sub("", line[:MAX_LINE]).replace("\xa0", " ")
+    line = _STRAY.sub("", line).replace("\xa0", " ")
     entry = unwrap(line)
     if entry.of_the_kernel or entry.message.startswith(DRIVER_PREFIXES):
         return entry

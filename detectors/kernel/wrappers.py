@@ -6,7 +6,7 @@ from dataclasses import dataclass
 # 4,1227,437812449932,c;  is priority, sequence number, microseconds since boot, and flags.
 KMSG_HEADER = r"(?P<priority>\d{1,4}),(?P<sequence>\d{1,20}),(?P<microseconds>\d{1,20}),[^;]*;"
 
-_CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d+)?"
+_CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d{1,12})?"
 _ISO = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?"
 # Month and weekday names are localised, so any short word will do.
 _SYSLOG = rf"[^\s\[]{{1,10}} +\d\d? {_CLOCK}"
@@ -16,8 +16,9 @@ _FACILITY = r"(?P<facility>kern|user|daemon|syslog) *: *[a-z]{3,7} *:"
 
 # After one of these, whatever is no wrapper is the start of the kernel's own message.
 _OF_THE_KERNEL = (
-    KMSG_HEADER,
-    r"\[ *(?P<uptime>\d{1,12}\.\d+) *(?:<[ \d.*]+>)? *\]",  # dmesg, with or without -d
+    # With no space in it, or a process named like its start could end it in a file's name.
+    rf"(?=[^\s;]*;){KMSG_HEADER}",
+    r"\[ *(?P<uptime>\d{1,12}\.\d+) *+(?:<[ \d.*]+>)? *\]",  # dmesg, with or without -d
     rf"\[(?P<date>(?:\S{{1,10}} +)?{_SYSLOG} \d{{4}}) *(?:< *\d+\.\d+>)?\]",  # dmesg -T
     r"\[(?P<date>[^\s\]]{1,10} ?\d\d? \d\d:\d\d)\]",  # dmesg -e and -H
     r"\[(?: *[TC]\d+| *\+\d+\.\d+)\]",  # the caller's id; dmesg -e between two minutes

@@ -38,6 +38,9 @@ TEXT = "# Zürich\ndrain:\n  notice: 90s\nxids:\n  43:\n    tier: restart\n"
         f"---\n{TEXT}node:\n---\n",
         "drain.notice: 1m30s\nxids.43.tier: restart",
         '{"drain": {"notice": "90s"}, "xids": {"43": {"tier": "restart"}}}',
+        '{\n\t"drain": {"notice": "90s"},\n\t"xids": {"43": {"tier": "restart"}}\n}',
+        TEXT.replace("90s", "90s\t# lined up with a tab"),
+        "drain: {<<: [{notice: 90s}, {notice: 1s}]}\nxids.43: {<<: {tier: ignore}, tier: restart}",
     ],
 )
 def test_other_ordinary_forms_mean_the_same(load, saved):
@@ -89,6 +92,19 @@ def test_other_ordinary_forms_mean_the_same(load, saved):
         ("drain:\n\tnotice: 5m", ["line 2", "tabs"]),
         ("- mode", ["one set of keys"]),
         ("a: &a [*a]", ["aliases"]),
+        ("a: &a {<<: *a}", ["aliases"]),
+        ("drain: {<<: 5m}", ["line 1", "alias"]),
+        ("mode: {{ mode }}", ["line 1", "braces"]),
+        ("mode:\xa0heal\nboot_grace: 1m", ["no-break space on line 1"]),
+        ('mode: "\\UFFFFFFFF"', ["line 1", "not valid YAML"]),
+        ("xids:\n  tier: {x: 1}", ["line 2", "unknown key xids.tier.x"]),
+        (f"restart.max_evictions: {10**400}", ["line 1", "1000"]),
+        pytest.param("- " * 500_000, ["12 levels"], id="deep"),
+        pytest.param("? " + "a." * 3000 + "\n:", ["12 levels"], id="dotted"),
+        pytest.param("a: [" + "a," * 500_000, ["20,000"], id="wide"),
+        pytest.param(
+            f"a: &a {{{'k,' * 200}}}\nb: [{'*a,' * 200}]", ["20,000"], id="aliased-empty-keys"
+        ),
         pytest.param("#" * 2_000_000, ["1 MiB"], id="huge"),
         (b"mode: \xff\x00", ["UTF-8"]),
     ],

@@ -1,4 +1,7 @@
-"""`make fuzz`: one target under atheris. Further arguments are libFuzzer's."""
+"""`make fuzz`: one target under atheris. Further arguments are libFuzzer's.
+
+An input that fails is saved in .fuzz/. To replay it: python -m tests.fuzzing.fuzz TARGET FILE
+"""
 
 import logging
 import random
@@ -29,7 +32,8 @@ def main(name, *flags):
         (corpus / f"seed-{index}").write_bytes(seed)
     logging.disable()
     limits = "-max_len=20000", "-timeout=10", "-rss_limit_mb=1024", f"-artifact_prefix={corpus}-"
-    arguments = [sys.argv[0], *limits, *flags, str(corpus)]
+    is_replay = any(not flag.startswith("-") for flag in flags)
+    arguments = [sys.argv[0], *limits, *flags, *([] if is_replay else [str(corpus)])]
     atheris.Setup(arguments, TARGETS[name], custom_mutator=mutated)
     atheris.Fuzz()
 

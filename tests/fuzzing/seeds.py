@@ -81,6 +81,7 @@ def saved_log():
 def tenant_text():
     """Names that open like a message or a wrapper, and files that finish the job."""
     openings = [*MESSAGES, *(wrapper.replace("#", "1") for wrapper in _WRAPPERS), "a, X Fatal"]
+    openings.append("4,1,5,")
     for name in dict.fromkeys(opening[:NAME_BYTES] for opening in openings):
         yield from (f"{name}\0{file}" for file in (driver.xid(79), f";{driver.xid(79)}", PROBE[2]))
 
@@ -89,6 +90,7 @@ def config():
     page = (ROOT / "docs/configuration.md").read_text()
     yield re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]
     yield "%YAML 1.1\n---\nxids:\n  43: &mild {tier: ignore}\n  79: *mild\nsxids.20034: *mild\n"
+    yield "nvml: &often {interval: 1s, timeout: 5s}\ndcgm:\n  <<: [*often]\n  timeout: 9s\n"
     program = {"name": "site", "command": ["/bin/true", "-v"], "timeout": "1m30s"}
     sections = {
         "node": {"anomaly_key": "example.com/broken", "npd_condition": False},

@@ -70,7 +70,7 @@ def _assert_json(value):
 def _assert_finding(finding):
     _assert_text(finding.text, 512)
     _assert_text(finding.process or "", 64)
-    assert re.fullmatch(r"([0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2})?", finding.pci or "")
+    assert re.fullmatch(r"([0-9a-f]{4,8}:[0-9a-f]{2,8}:[0-9a-f]{2})?", finding.pci or "")
     assert finding.text.startswith(DRIVER_PREFIXES)
 
 

@@ -18,6 +18,7 @@ TARGETS = {0: "first", 1: "second"}
         ({"failing": 1, "severity": 5}, 226, 3, "could not run", ()),
         ({"failing": 1, "category": 6}, 226, 3, "could not run", ()),
         ({"failing": 1, "category": None}, 226, 3, "could not run", ()),
+        ({"failing": 1, "category": False}, 226, 3, "could not run", ()),
         ({"status": "Skip"}, 0, 3, "could not run", ()),
         ({"status": "Skip"}, 0, 1, "pass", ()),
         ({"gpus": [0]}, 0, 3, "could not run", ()),
@@ -39,6 +40,12 @@ def document(*tests, category="Hardware"):
 def test_the_older_key_lists_several_gpus():
     output = document({"name": "pcie", "results": [{"gpu_ids": "0,1", "status": "Pass"}]})
     assert read(output, 0, 2, TARGETS).outcome == "pass"
+
+
+@pytest.mark.parametrize("number", [-1, 0.1, "gpu1"])
+def test_what_is_no_gpus_number_passes_none(number):
+    results = [{"entity_id": n, "status": "Pass"} for n in (0, number)]
+    assert read(document({"name": "pcie", "results": results}), 0, 2, TARGETS).outcome != "pass"
 
 
 def test_a_failure_that_only_the_summary_holds_is_the_nodes():

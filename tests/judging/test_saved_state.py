@@ -6,6 +6,7 @@ import pytest
 from agent.config.schema import Config, Mode
 from agent.report.metrics import Metrics
 from agent.state import codec
+from agent.state.salvage import how_far_it_read
 from agent.state.store import Store
 from agent.state.transitions import Steering, differs
 from agent.warden import Warden
@@ -78,6 +79,16 @@ def test_format_1_opens_whole():
     assert only_keys_of(saved, again) == saved
 
 
+def changed(text, **fields):
+    return json.dumps(json.loads(text) | fields)
+
+
+def test_an_impossible_position_is_not_salvaged():
+    later = changed(FORMAT_1.read_text(), version=2)
+    assert how_far_it_read(later)
+    assert how_far_it_read(changed(later, position={"offset": -1})) is None
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -87,6 +98,13 @@ def test_format_1_opens_whole():
         lambda text: text.replace('"version": 1', '"version": 2'),
         lambda text: text.replace('"evict_at": ', '"evict_at": 9999999'),
         lambda text: text.replace('"node": "gpu"', '"node": "another"'),
+        lambda text: text.replace("cabling", "\\ud800"),
+        lambda text: changed(text, position={"offset": -1}),
+        lambda text: changed(text, position={"offset": 2**63}),
+        lambda text: changed(text, position={"sequence": -(2**70)}),
+        lambda text: changed(text, attempts=[1e18]),
+        lambda text: changed(text, baseline={"driver_since": float("nan")}),
+        lambda text: text + " " * (16 << 20),
     ],
 )
 def test_a_file_that_cannot_be_used_is_set_aside_not_overwritten(tmp_path, damage):

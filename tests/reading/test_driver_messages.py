@@ -124,6 +124,7 @@ def test_a_lost_gpu_is_one_finding_in_every_wording(messages):
         f"job[12]: segfault at 0 in\n{driver.xid(79)}",
         "NVRM: Xid (PCI:0000:3b:00): 79999999999",
         "SXid(0000:00):1[4242]: segfault at 0",
+        "NVRM: (PCI ID: [4242]: segfault at 0 in fallen off the bus and is not responding[55+1]",
     ],
 )
 def test_look_alikes_are_nothing(message):

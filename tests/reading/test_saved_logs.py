@@ -97,6 +97,8 @@ def test_the_line_is_found_under_every_wrapper(form):
         'audit: type=1400 name="[ 1.000000] @"',
         "4,12,1000,-;job[7]: segfault in @",
         "4,12,1000,-;job[7]: segfault in x\\x0a@",
+        "Dec  2 10:43:35 gpu-a kernel: 4,1,5,[7]: segfault in ;@",
+        pytest.param(f"[ 1.000000] {'x' * 20_000} @", id="past-the-longest-message"),
         "Dec  2 10:43:35 gpu-a kernel: overlayfs: failed to resolve '@'",
         "Dec  2 10:43:35 gpu-a sshd[81]: Invalid user @",
         "Dec  2 10:43:35 gpu-a job: @",
@@ -219,6 +221,35 @@ def test_a_cut_archive_gives_what_it_has_and_then_the_error():
 def test_a_file_that_is_no_text_is_refused_not_called_clean(data, cure):
     with pytest.raises(UnreadableLog, match=cure):
         read(data)
+
+
+def test_a_line_that_never_ends_is_refused_after_what_came_before_it():
+    log = io.BytesIO(LOG.encode() + b"x" * (20 << 20))
+    reader, found = SavedLogReader(MessageParser({}), kernel_only=False), []
+    with pytest.raises(UnreadableLog, match="line of over 8 MiB"):
+        for located in reader.read(log):
+            found.append(located.sighting.finding.code)
+    assert (found, log.tell() < 9 << 20) == ([13, 79], True)
+
+
+def test_a_line_just_within_the_limit_hides_nothing():
+    assert codes(f"{'x' * (8 << 20)}\n{LOG}") == [13, 79]
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [driver.xid(154, body="GPU recovery action changed from"), "[ 1.5"],
+    ids=["advice", "uptime"],
+)
+def test_padding_does_not_stall_the_reader(opening):
+    """A pattern that backtracks over the spaces would run into the suite's timeout."""
+    assert codes(f"{opening}{' ' * 16_000}! NVRM\n" * 1000 + LINE)[-1] == 79
+
+
+def test_a_process_cannot_pass_for_a_boot():
+    reader = SavedLogReader(MessageParser({}), kernel_only=False)
+    list(reader.read(io.BytesIO(b"[ 9.000000] Linux version 6[77]: segfault at 0\n")))
+    assert reader.counts.boots == 0
 
 
 PIECES = [

@@ -13,6 +13,7 @@ import yaml
 from agent.errors import UserError
 
 KeyPath = tuple[str | int, ...]
+_Entry = tuple[yaml.ScalarNode, yaml.Node]
 
 # A ConfigMap can be no larger.
 MAX_BYTES = 1 << 20
@@ -117,9 +118,10 @@ class _Reader:
                 self._merge(mapping, entry, path, key)
         return mapping
 
-    def _entries(self, node: yaml.MappingNode, depth: int) -> list[tuple[yaml.Node, yaml.Node]]:
+    def _entries(self, node: yaml.MappingNode, depth: int) -> list[_Entry]:
         """Its own, and those of `<<: *alias` that it does not set itself."""
-        entries, inherited = [], []
+        entries: list[_Entry] = []
+        inherited: list[_Entry] = []
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise UserError(f"{self._where(key)}: a key must be a word. Check the braces.")

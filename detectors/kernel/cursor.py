@@ -19,6 +19,7 @@ from detectors.kernel.streams import MAX_LINE, Stream, line_checksum
 from detectors.kernel.wrappers import (
     KMSG_HEADER,
     Unwrapped,
+    undecorated,
     unescape,
     unwrap,
     written_from_userspace,
@@ -170,7 +171,8 @@ class Cursor:
             return
         self._records += 1
         if self._parser.reads_every_line or _is_of_interest(line):
-            plain = unwrap(line[:MAX_LINE].decode(errors="replace").lstrip("\0\ufeff"))
+            text = line[:MAX_LINE].decode(errors="replace").lstrip("\0\ufeff")
+            plain = unwrap(undecorated(text))
             when = plain.date, plain.uptime and plain.uptime // 1, plain.from_userspace
             batch.take(plain.message, when, plain.lines, partial(self._sight_plain, plain))
 

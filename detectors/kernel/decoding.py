@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from detectors.kernel.searching import find
+from detectors.kernel.wrappers import COLOUR
 
 # Small enough to stay in the processor's cache from one pass over it to the next.
 _BLOCK = 1 << 18
@@ -43,7 +44,7 @@ _BYTE_ORDER_MARKS = {
 }
 _CONTROL_BYTES = bytes({*range(1, 32)} - {*b"\t\n\r\x1b"})
 _LINE_BREAK = re.compile(rb"[\r\n]")
-_COLOUR = re.compile(rb"\x1b(?:\[[0-9;:?]*[A-Za-z]|\(B)")
+_COLOUR = re.compile(COLOUR.encode())
 # journalctl's JSON gives a message with unprintable bytes as a list of numbers.
 _BYTE_ARRAY = re.compile(rb'"MESSAGE" ?: ?\[([\d,\s]+)\]')
 

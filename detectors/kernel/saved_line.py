@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from detectors.kernel.messages import DRIVER_PREFIXES
 from detectors.kernel.streams import MAX_LINE
-from detectors.kernel.wrappers import Unwrapped, unwrap
+from detectors.kernel.wrappers import Unwrapped, undecorated, unwrap
 
 _DRIVER = re.compile(r"NVRM:|nvidia-nvswitch\d*:|SXid \(")
 _JSON_MESSAGE = re.compile(r'"(?:MESSAGE|[Mm]essage|msg|log|line)"\s*:\s*("(?:[^"\\]++|\\.)*+")')
@@ -64,7 +64,7 @@ def _take_times(entry: Unwrapped, fields: str) -> None:
 
 def _unwrap_any(line: str) -> Unwrapped:
     """Like `unwrap`, but also gets past prefixes such as grep's, pdsh's or a bare time."""
-    line = _STRAY.sub("", line).replace("\xa0", " ")
+    line = _STRAY.sub("", undecorated(line))
     entry = unwrap(line)
     if entry.of_the_kernel or entry.message.startswith(DRIVER_PREFIXES):
         return entry

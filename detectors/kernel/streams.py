@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import select
 import stat
 import zlib
@@ -19,6 +20,10 @@ _CHUNK = 1 << 17
 # How soon a FIFO or file that was replaced under the same name is noticed.
 _REPLACED_CHECK_SECONDS = 1.0
 _IN_MODIFY = 0x2
+# gzip, bzip2, xz, zstd, or UTF-16 and UTF-32. Following one would find nothing, and look healthy.
+_NOT_PLAIN = re.compile(
+    rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ\0|\x28\xb5\x2f\xfd|[\0\xfe\xff]{0,7}(?:[\t-~]\0{1,3}){8}"
+)
 
 
 class Stream(ABC):
@@ -115,6 +120,8 @@ class _File(_ByteStream):
     def read(self) -> list[bytes] | None:
         if self._rewritten() or not (data := os.read(self._descriptor, _CHUNK)):
             return None
+        if not self._bytes_read and _NOT_PLAIN.match(data):
+            raise OSError(errno.EINVAL, "It is compressed or not UTF-8, which only scan can read")
         # Counted back from the read, since an overlong line has lost its middle.
         self.offset = self._bytes_read - len(self._partial)
         self._bytes_read += len(data)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 # 4,1227,437812449932,c;  is priority, sequence number, microseconds since boot, and flags.
 KMSG_HEADER = r"(?P<priority>\d{1,4}),(?P<sequence>\d{1,20}),(?P<microseconds>\d{1,20}),[^;]*;"
+COLOUR = r"\x1b(?:\[[0-9;:?]*[A-Za-z]|\(B)"
 
 _CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d{1,12})?"
 _ISO = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?"
@@ -66,6 +67,11 @@ def unwrap(line: str) -> Unwrapped:
         message = message.removesuffix("]")
     entry.message = unescape(message.replace("#012", "\n"))
     return entry
+
+
+def undecorated(line: str) -> str:
+    """Without the colours of a terminal, and the no-break spaces of a web page."""
+    return (re.sub(COLOUR, "", line) if "\x1b" in line else line).replace("\xa0", " ")
 
 
 def unescape(message: str) -> str:

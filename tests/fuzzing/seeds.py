@@ -48,6 +48,7 @@ _WRAPPERS = [
     "Dec  2 10:43:35 gpu-a kernel: message repeated # times: [ [#.5] @]",
     '<4>1 2026-03-02T10:00:00.5Z gpu-a kernel - - [meta sequenceId="#"] @',
     "1772445600.123456 gpu-a kernel: @",
+    "\x1b[32m[  #.456789] \x1b[0m@\r",
 ]
 _SAVED_WRAPPERS = [
     '{"__REALTIME_TIMESTAMP":"1772445600000000","_TRANSPORT":"kernel","MESSAGE":"@"}',
@@ -55,7 +56,6 @@ _SAVED_WRAPPERS = [
     "__MONOTONIC_TIMESTAMP=#\nMESSAGE=@\n",
     "kern.log:#:kwi 15 10:00:00 gpu-a kernel: @",
     'time=2026-03-02T10:00:00Z host=gpu-a msg="@"',
-    "\x1b[32m[  #.456789] \x1b[0m@\r",
 ]
 
 

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from detectors.dcgm.diag import read
+from detectors.dcgm.diag import read, run
+from detectors.program import Program
 from tests.testbed.tools import diag_output
 
 TARGETS = {0: "first", 1: "second"}
@@ -75,3 +76,9 @@ def test_a_cpu_is_not_the_gpu_of_the_same_number():
 )
 def test_anything_else_could_not_run(output):
     assert read(output, 0, 1, TARGETS).outcome == "could not run"
+
+
+def test_endless_output_is_cut_off_and_is_no_verdict():
+    verdict = run(Program(), ["sh", "-c", "yes"], 1, TARGETS, 600)
+    assert verdict.outcome == "could not run"
+    assert "printed more than 4096 KiB" in verdict.text

@@ -1,4 +1,5 @@
 import errno
+import gzip
 import os
 import sys
 import time
@@ -106,6 +107,33 @@ def test_a_malformed_record_does_not_stop_the_reader(machine, garbage):
     machine.write(garbage + b"\n")
     machine.log(driver.xid(79))
     assert Reader(machine).codes_until(79) == [79]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"\x1b[32m[ 1.000000] \x1b[0m\x1b[33m{driver.xid(79)}\x1b[0m",
+        driver.xid(79).replace(" ", "\xa0"),
+        f"\ufeff{driver.xid(79)}\r",
+    ],
+    ids=["coloured", "pasted", "windows"],
+)
+def test_a_decorated_plain_line_counts(machine, line):
+    machine.write(f"{line}\n{driver.xid(13)}\n".encode())
+    assert Reader(machine).codes_until(13) == [79, 13]
+
+
+@pytest.mark.parametrize("saved_as", ["utf-16", "utf-16-be", "utf-32", "gzip"])
+def test_a_file_that_cannot_be_followed_is_blindness_not_health(machine, saved_as):
+    log = f"{driver.xid(79)}\n"
+    machine.write(gzip.compress(log.encode()) if saved_as == "gzip" else log.encode(saved_as))
+    source = Reader(machine).step()
+    assert (source.name, "only scan can read" in source.problem) == (None, True)
+
+
+def test_an_overlong_line_is_judged_by_its_start(machine):
+    machine.log(driver.xid(79) + "x" * 1_000_000 + driver.xid(48), driver.xid(13))
+    assert Reader(machine).codes_until(13) == [79, 13]
 
 
 def test_a_half_written_line_waits_for_its_end(machine):

@@ -1,13 +1,15 @@
 """The state as JSON: whole for the file, and as a summary for the Node annotation."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 
 from pydantic import TypeAdapter
 
 from agent.policy.ledger import Ledger
 from agent.state.model import State
-from agent.times import rfc3339
+from agent.times import from_rfc3339, rfc3339
+from detectors.text import printable
 
 # Raise it, and migrate in `decode`, for any change other than a new field with a default.
 VERSION = 1
@@ -35,7 +37,8 @@ def decode(text: str | bytes) -> State:
     try:
         fields = json.loads(text)
         if (version := int(fields["version"])) != VERSION:
-            raise UnreadableState(f"it has format {version}, and this version reads {VERSION}")
+            shown = printable(str(version), 20)
+            raise UnreadableState(f"it has format {shown}, and this version reads {VERSION}")
         state = _ADAPTER.validate_python(fields)
         check(state)
     except (ValueError, LookupError, TypeError, OverflowError, OSError, RecursionError):
@@ -52,16 +55,17 @@ def check(state: State) -> None:
             raise ValueError("no log has such a position")
     for fault in state.ledger.faults + state.ledger.history:
         fault.describe()
-        rfc3339(fault.since)
+    for moment in _moments(state):
+        from_rfc3339(rfc3339(moment))
+
+
+def _moments(state: State) -> Iterator[float]:
+    yield from (fault.since for fault in state.ledger.faults + state.ledger.history)
+    yield from (chapter.at for chapter in state.story)
+    yield from (*state.attempts, state.capped_at or 0)
     if state.isolation:
-        rfc3339(state.isolation.since)
-        rfc3339(state.isolation.evict_at)
-    for moment in (
-        state.healing and state.healing.since,
-        state.capped_at,
-        *state.attempts,
-        *(c.at for c in state.story),
-    ):
-        rfc3339(moment or 0)
+        yield from (state.isolation.since, state.isolation.evict_at)
+    if state.healing:
+        yield state.healing.since
     if state.ending:
-        rfc3339(state.ending.at)
+        yield state.ending.at

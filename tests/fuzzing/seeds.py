@@ -108,6 +108,7 @@ def config():
 def state():
     """Each step of one healing, and the oldest format."""
     yield (ROOT / "tests/judging/state-format-1.json").read_text()
+    yield json.dumps({"version": 10**400})
     now = 1798182823.0
     warden = Warden(NODE, BOOT, None, HEAL, Metrics("heal"), clock=lambda: now)
     warden.steer(Steering(None, clear=False, tainted=False, summary=None))

@@ -103,6 +103,7 @@ def test_an_impossible_position_is_not_salvaged():
         lambda text: changed(text, position={"offset": 2**63}),
         lambda text: changed(text, position={"sequence": -(2**70)}),
         lambda text: changed(text, attempts=[1e18]),
+        lambda text: changed(text, isolation={"since": -6e10, "evict_at": 0}),
         lambda text: changed(text, baseline={"driver_since": float("nan")}),
         lambda text: text + " " * (16 << 20),
     ],

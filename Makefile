@@ -26,6 +26,15 @@ lint: .venv/.dev ## ruff, mypy and the import rules
 bench: .venv/.dev ## Measure all of docs/performance.md; NPD= names node-problem-detector's binary
 	$(BIN)/python -m benchmarks $(NPD:%=--npd %) $(ARGS)
 
+# Not in the dev group, since atheris has wheels for few platforms. CI runs the same targets, seeded.
+.PHONY: fuzz
+fuzz: TARGETS ?= live_log saved_log tenant_text config state diagnostic
+fuzz: FUZZ_SECONDS ?= 180
+fuzz: .venv/.dev ## Fuzz each parser with atheris; narrow it with TARGETS= and FUZZ_SECONDS=
+	$(PIP) 'atheris>=3,<4'
+	for target in $(TARGETS); do \
+	  $(BIN)/python -m tests.fuzzing.fuzz $$target -max_total_time=$(FUZZ_SECONDS) || exit; done
+
 generate: .venv/.testbed ## Regenerate the tables in docs/, and what derives from the chart
 	$(BIN)/python -m tests.manifests
 	$(BIN)/python -m tests.reference

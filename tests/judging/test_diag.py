@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from detectors.dcgm.diag import read
+from detectors.dcgm.diag import read, run
+from detectors.program import Program
 from tests.testbed.tools import diag_output
 
 TARGETS = {0: "first", 1: "second"}
@@ -18,6 +19,7 @@ TARGETS = {0: "first", 1: "second"}
         ({"failing": 1, "severity": 5}, 226, 3, "could not run", ()),
         ({"failing": 1, "category": 6}, 226, 3, "could not run", ()),
         ({"failing": 1, "category": None}, 226, 3, "could not run", ()),
+        ({"failing": 1, "category": False}, 226, 3, "could not run", ()),
         ({"status": "Skip"}, 0, 3, "could not run", ()),
         ({"status": "Skip"}, 0, 1, "pass", ()),
         ({"gpus": [0]}, 0, 3, "could not run", ()),
@@ -39,6 +41,12 @@ def document(*tests, category="Hardware"):
 def test_the_older_key_lists_several_gpus():
     output = document({"name": "pcie", "results": [{"gpu_ids": "0,1", "status": "Pass"}]})
     assert read(output, 0, 2, TARGETS).outcome == "pass"
+
+
+@pytest.mark.parametrize("number", [-1, 0.1, "gpu1"])
+def test_what_is_no_gpus_number_passes_none(number):
+    results = [{"entity_id": n, "status": "Pass"} for n in (0, number)]
+    assert read(document({"name": "pcie", "results": results}), 0, 2, TARGETS).outcome != "pass"
 
 
 def test_a_failure_that_only_the_summary_holds_is_the_nodes():
@@ -68,3 +76,9 @@ def test_a_cpu_is_not_the_gpu_of_the_same_number():
 )
 def test_anything_else_could_not_run(output):
     assert read(output, 0, 1, TARGETS).outcome == "could not run"
+
+
+def test_endless_output_is_cut_off_and_is_no_verdict():
+    verdict = run(Program(), ["sh", "-c", "yes"], 1, TARGETS, 600)
+    assert verdict.outcome == "could not run"
+    assert "printed more than 4096 KiB" in verdict.text

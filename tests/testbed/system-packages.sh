@@ -22,6 +22,10 @@ else
     need libsystemd-dev test -e /usr/include/systemd/sd-journal.h
     need systemd systemd_has systemd-journald
     need systemd-journal-remote systemd_has systemd-journal-remote
+    case $(uname -m) in
+        aarch64) need qemu-system-arm command -v qemu-system-aarch64 ;;
+        *) need qemu-system-x86 command -v qemu-system-x86_64 ;;
+    esac
     need util-linux command -v unshare
     need mount command -v mount
     need git command -v git

@@ -1,0 +1,82 @@
+"""Unpacks Debian's kernel and a static busybox under .testbed/, once. Neither is installed."""
+
+import lzma
+import platform
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.testbed.programs import PREFIX
+
+
+class Architecture(NamedTuple):
+    debian: str
+    board: tuple[str, ...]
+    console: str
+
+
+ARCHITECTURES = {
+    "x86_64": Architecture("amd64", ("-machine", "q35"), "ttyS0"),
+    # Untested.
+    "aarch64": Architecture("arm64", ("-machine", "virt", "-cpu", "cortex-a72"), "ttyAMA0"),
+}
+FOLDER = PREFIX / "guest"
+_MODULES = ("virtio_pci", "virtio_net", "virtio_console", "9pnet_virtio", "9p")
+
+
+def architecture():
+    return ARCHITECTURES[platform.machine()]
+
+
+def fetch():
+    """Afterwards FOLDER holds vmlinuz, busybox, and modules/ in the order of loading."""
+    if FOLDER.exists():
+        return
+    with tempfile.TemporaryDirectory(dir=PREFIX) as scratch:
+        unpacked, kept = _download(Path(scratch)), Path(scratch, "kept")
+        (kept / "modules").mkdir(parents=True)
+        shutil.copy(next(unpacked.glob("boot/vmlinuz-*")), kept / "vmlinuz")
+        shutil.copy(next(unpacked.glob("**/bin/busybox")), kept / "busybox")
+        for number, (name, code) in enumerate(_modules(unpacked).items()):
+            (kept / "modules" / f"{number:02}-{name}.ko").write_bytes(code)
+        kept.rename(FOLDER)
+
+
+def _download(scratch):
+    def run(*command):
+        done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise RuntimeError(f"Cannot fetch Debian's kernel with {command[0]}:\n{done.stderr}")
+        return done.stdout
+
+    # Lists of its own: the machine may have none, and updating those needs root.
+    (scratch / "lists/partial").mkdir(parents=True)
+    private = f"-oDir::State::Lists={scratch / 'lists'}", f"-oDir::Cache={scratch}"
+    run("apt-get", *private, "update", "--error-on=any")
+    latest = run("apt-cache", *private, "depends", f"linux-image-{architecture().debian}")
+    kernel = re.search(r"linux-image-\d\S+", latest)[0]
+    run("apt-get", *private, "download", kernel, "busybox-static")
+    for package in scratch.glob("*.deb"):
+        run("dpkg-deb", "--extract", package, "unpacked")
+    return scratch / "unpacked"
+
+
+def _modules(unpacked):
+    """Each after those that it needs. One that has no file is built in."""
+    files = {path.name.partition(".")[0]: path for path in unpacked.rglob("*.ko*")}
+    ordered = {}
+
+    def add(name):
+        if name in files and name not in ordered:
+            code = files[name].read_bytes()
+            code = lzma.decompress(code) if files[name].suffix == ".xz" else code
+            for needed in re.search(rb"\0depends=([^\0]*)", code)[1].decode().split(","):
+                add(needed)
+            ordered[name] = code
+
+    for name in _MODULES:
+        add(name)
+    return ordered

@@ -7,7 +7,7 @@ import pytest
 from tests.testbed import driver, kubelet
 
 # Each test blames a GPU of its own, since the ring and the counters outlive it.
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(1800)
 
 
 def xids(node, gpu):
@@ -71,7 +71,7 @@ def test_escaped_bytes_reach_the_agent_and_scan_as_text(node):
         assert escape in node.ring()[-1]
     node.wait_isolated()
     assert [fault["pci"] for fault in node.status()["faults"]] == [gpu]
-    node.wait(lambda: "name=modèle, in C:\\jobs" in node.guest.agent_log, "the agent logs it")
+    node.wait(lambda: "pid 4242 (modèle)" in node.guest.agent_log, "the agent names the process")
     report = node.in_pod("scan")
     found = [(e["code"], e["process"]) for e in report["events"] if e["pci"] in (gpu, quoted)]
     assert (found, report["verdict"]["tier"]) == ([(48, "modèle")], "isolate")

@@ -29,8 +29,10 @@ _BUSYBOX = guest_kernel.FOLDER / "busybox"
 _MARKER = "gpuwarden-test-guest"
 # The API server's certificate is good for the first address of the cluster's service range.
 _NETWORK, _API_ADDRESS, _GUEST_ADDRESS = "10.0.0.0/24", "10.0.0.1", "10.0.0.15"
-# Under emulation, starting Python alone takes many seconds.
-_PATIENCE_SECONDS = 240
+# On a busy machine, the emulated agent takes minutes to start.
+_PATIENCE_SECONDS = 600
+# What agent.service adds to the log after each run.
+_ENDED = "The agent ended with status"
 
 
 def _borrowed_folders():
@@ -60,7 +62,7 @@ class Guest:
     def _command(self):
         architecture = guest_kernel.architecture()
         # Without printk.devkmsg, the kernel drops all but ten written lines in five seconds.
-        settings = "quiet printk.devkmsg=on sysctl.debug.exception-trace=1"
+        settings = "quiet mitigations=off printk.devkmsg=on sysctl.debug.exception-trace=1"
         # With a command, unlike with an address, guestfwd serves more than one connection.
         relay = f"cmd:{shlex.quote(str(_BUSYBOX))} nc 127.0.0.1 {self._api_port}"
         network = (
@@ -96,7 +98,9 @@ class Guest:
         (tree / "guest/init").rename(tree / "init")
         names = "\n".join(str(path.relative_to(tree)) for path in sorted(tree.rglob("*")))
         pack = [_BUSYBOX, "cpio", "-o", "-H", "newc", "-R", "0:0"]
-        packed = subprocess.run(pack, input=names.encode(), cwd=tree, capture_output=True, check=True)
+        packed = subprocess.run(
+            pack, input=names.encode(), cwd=tree, capture_output=True, check=True
+        )
         (archive := tree.with_suffix(".cpio")).write_bytes(packed.stdout)
         return archive
 
@@ -142,6 +146,8 @@ class GuestNode(GpuNode):
             "GPUWARDEN_CONFIG": "/etc/gpuwarden/config.yaml",
             "GPUWARDEN_HOST_ROOT": "/host",
             "NODE_NAME": name,
+            # This checkout, whichever one the environment was installed from.
+            "PYTHONPATH": ROOT,
         }
         files = {
             "environment": "".join(f"{key}={value}\n" for key, value in variables.items()),
@@ -163,6 +169,10 @@ class GuestNode(GpuNode):
     def wait(self, check, what="the condition"):
         return self.guest.wait(check, what)
 
+    def http(self, route):
+        url = f"http://127.0.0.1:{self.port}{route}"
+        return urllib3.request("GET", url, retries=False, timeout=_PATIENCE_SECONDS)
+
     def start(self):
         """Does nothing to an agent that is running."""
 
@@ -171,10 +181,13 @@ class GuestNode(GpuNode):
                 return self.http("/readyz").status == 200
 
         def is_serving():
-            self.guest.run("systemctl is-active agent")
-            return self.guest.run("netstat -ltn | grep :9500 || sleep 1")
+            ended, _, present_run = self.guest.agent_log.rpartition(_ENDED)
+            assert ended == earlier_runs, f"it did not start:\n{ended[-3000:]}"
+            return "serving on port" in present_run
 
+        earlier_runs = self.guest.agent_log.rpartition(_ENDED)[0]
         self.guest.run("systemctl start agent")
+        # By its log first, since each request takes processor time from the start.
         self.wait(is_serving, "the agent serves")
         self.wait(is_ready, "the agent is ready")
         return self
@@ -192,7 +205,9 @@ class GuestNode(GpuNode):
 
     def ring(self):
         """The records that the kernel holds, as the device gives them."""
-        text = self.guest.run("/usr/bin/dd if=/dev/kmsg bs=8k iflag=nonblock 2>/dev/null", check=False)
+        text = self.guest.run(
+            "/usr/bin/dd if=/dev/kmsg bs=8k iflag=nonblock 2>/dev/null", check=False
+        )
         return [line for line in text.splitlines() if not line.startswith(" ")]
 
     def settle(self):

@@ -24,6 +24,7 @@ from tests.testbed.processes import Process, free_port
 from tests.testbed.programs import ROOT
 
 _FILES = Path(__file__).with_name("guest_files")
+_QEMU = f"qemu-system-{platform.machine()}"
 _BUSYBOX = guest_kernel.FOLDER / "busybox"
 # The guest's scripts write to /dev/kmsg, so each refuses a kernel that was not booted with this.
 _MARKER = "gpuwarden-test-guest"
@@ -52,7 +53,9 @@ class Guest:
             (self.share / name).touch()
 
     def power_on(self):
+        assert shutil.which(_QEMU), f"no {_QEMU}; run: sh tests/testbed/system-packages.sh"
         guest_kernel.fetch()
+        # The guest could not keep the bytecode, and is slow to make it.
         for package in ("agent", "detectors"):
             compileall.compile_dir(ROOT / package, quiet=1)
         for end in (".in", ".out"):
@@ -71,7 +74,7 @@ class Guest:
             f"hostfwd=tcp:127.0.0.1:{self.agent_port}-{_GUEST_ADDRESS}:9500",
         )
         return [
-            f"qemu-system-{platform.machine()}",
+            _QEMU,
             *architecture.board,
             *("-accel", "tcg", "-m", "768", "-nodefaults", "-display", "none", "-serial", "stdio"),
             *("-kernel", guest_kernel.FOLDER / "vmlinuz", "-initrd", self._initramfs()),
@@ -210,10 +213,14 @@ class GuestNode(GpuNode):
         )
         return [line for line in text.splitlines() if not line.startswith(" ")]
 
+    def last_read(self):
+        return self.status()["kernel_log"]["sequence"]
+
     def settle(self):
         """Waits until the agent has read all that was logged. Returns the last record's number."""
         last = int(self.ring()[-1].split(",")[1])
-        self.wait(lambda: self.status()["kernel_log"]["sequence"] == last, "the log is read")
+        # Or a later one: a real kernel has things of its own to say.
+        self.wait(lambda: (self.last_read() or 0) >= last, "the log is read")
         return last
 
     def in_pod(self, *arguments):

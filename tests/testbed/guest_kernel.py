@@ -35,6 +35,7 @@ def fetch():
     """Afterwards FOLDER holds vmlinuz, busybox, and modules/ in the order of loading."""
     if FOLDER.exists():
         return
+    PREFIX.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=PREFIX) as scratch:
         unpacked, kept = _download(Path(scratch)), Path(scratch, "kept")
         (kept / "modules").mkdir(parents=True)
@@ -57,8 +58,9 @@ def _download(scratch):
     private = f"-oDir::State::Lists={scratch / 'lists'}", f"-oDir::Cache={scratch}"
     run("apt-get", *private, "update", "--error-on=any")
     latest = run("apt-cache", *private, "depends", f"linux-image-{architecture().debian}")
-    kernel = re.search(r"linux-image-\d\S+", latest)[0]
-    run("apt-get", *private, "download", kernel, "busybox-static")
+    if not (kernel := re.search(r"linux-image-\d\S+", latest)):
+        raise RuntimeError("apt offers no kernel of Debian's. The guest's tests need Debian.")
+    run("apt-get", *private, "download", kernel[0], "busybox-static")
     for package in scratch.glob("*.deb"):
         run("dpkg-deb", "--extract", package, "unpacked")
     return scratch / "unpacked"

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import signal
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -68,7 +69,9 @@ class HostMachine:
         return self._settings.reboot_command or self._on_host(_REBOOT)
 
     def reboot(self) -> str | None:
-        return self._ask_host(self.reboot_command())
+        # The shutdown may end the very program that asked for it. If something else did, the
+        # request is repeated anyway.
+        return self._ask_host(self.reboot_command(), harmless_status=-signal.SIGTERM)
 
     def obstacle_to_reboot(self) -> str | None:
         """It goes the way of the request as far as it can without making it."""
@@ -80,11 +83,13 @@ class HostMachine:
         is_here = self._host_root == Path("/")
         return command if is_here else ("chroot", str(self._host_root), *command)
 
-    def _ask_host(self, command: tuple[str, ...]) -> str | None:
+    def _ask_host(self, command: tuple[str, ...], harmless_status: int = 0) -> str | None:
         if not (self._settings.reboot_command or (self._host_root / "run/systemd/system").is_dir()):
             return "the host does not run systemd, so set repair.reboot_command"
         try:
-            self._rebooter.run(command, _QUERY_SECONDS, {"SYSTEMD_IGNORE_CHROOT": "1"}).check()
+            done = self._rebooter.run(command, _QUERY_SECONDS, {"SYSTEMD_IGNORE_CHROOT": "1"})
+            if done.status != harmless_status:
+                done.check()
         except ProgramError as error:
             return str(error)
         return None

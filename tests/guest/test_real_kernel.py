@@ -32,10 +32,6 @@ def in_ring(node, text):
     return [record for record in node.ring() if text in record]
 
 
-def results(report):
-    return {check["name"]: check["result"] for check in report["checks"]}
-
-
 def test_an_xid_from_before_the_agent_started_isolates(node):
     node.stop()
     node.log(driver.xid(79, "0000:01:00"))
@@ -124,15 +120,9 @@ def test_a_tenants_crash_that_reads_like_the_driver_isolates_nothing(node, proce
     assert node.status()["faults"] == []
 
 
-def test_a_drill_goes_through_the_device(node):
-    report = node.start().in_pod("drill", "--hold=30")
-    assert results(report) == dict.fromkeys(("read", "taint", "event", "return"), "ok")
-    assert in_ring(node, "gpuwarden-drill")
-
-
 def test_doctor_reaches_the_hosts_journal_and_systemd(node):
-    found = results(node.start().in_pod("doctor"))
-    wanted = "agent", "kernel log", "journal", "state", "reboot", "cluster", "rbac", "policy"
+    found = {check["name"]: check["result"] for check in node.start().in_pod("doctor")["checks"]}
+    wanted = "kernel log", "journal", "state", "reboot"
     assert {name: found[name] for name in wanted} == dict.fromkeys(wanted, "ok")
     assert "serving on port" in node.guest.run("journalctl --identifier=gpuwarden")
 

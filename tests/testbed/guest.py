@@ -144,6 +144,7 @@ class GuestNode(GpuNode):
         self.state_file.parent.mkdir()
         variables = {
             "PATH": f"{GPUWARDEN.parent}:/usr/sbin:/usr/bin",
+            "HOME": "/root",
             "KUBERNETES_SERVICE_HOST": _API_ADDRESS,
             "KUBERNETES_SERVICE_PORT": 443,
             "GPUWARDEN_CONFIG": "/etc/gpuwarden/config.yaml",

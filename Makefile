@@ -5,17 +5,20 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: help demo test lint bench generate picture lock image push clean
+.PHONY: help demo test test-guest lint bench fuzz generate picture lock image push clean
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## \(.*\)/\1\t\2/p' Makefile
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile
 
 demo: .venv/.testbed ## Heal a simulated GPU node on a real, local control plane
 	@exec $(BIN)/python -m tests.testbed.demo
 
 test: lint ## Set up all that the tests need, then lint and test
 	$(BIN)/python -m tests.testbed.programs
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/guest $(ARGS)
+
+test-guest: .venv/.dev ## Test on a real kernel under QEMU, through a reboot
+	$(BIN)/pytest tests/guest $(ARGS)
 
 lint: .venv/.dev ## ruff, mypy and the import rules
 	$(BIN)/ruff check .
@@ -27,7 +30,6 @@ bench: .venv/.dev ## Measure all of docs/performance.md; NPD= names node-problem
 	$(BIN)/python -m benchmarks $(NPD:%=--npd %) $(ARGS)
 
 # Not in the dev group, since atheris has wheels for few platforms. CI runs the same targets, seeded.
-.PHONY: fuzz
 fuzz: TARGETS ?= live_log saved_log tenant_text config state diagnostic
 fuzz: FUZZ_SECONDS ?= 180
 fuzz: .venv/.dev ## Fuzz each parser with atheris; narrow it with TARGETS= and FUZZ_SECONDS=
@@ -89,7 +91,7 @@ clean: ## Remove the virtual environment and the fetched programs
 	@$(PIP) --no-deps --editable .
 	@touch $@
 
-.venv/.dev: .venv/.testbed requirements/journal.txt
+.venv/.dev: .venv/.testbed requirements/journal.txt tests/testbed/system-packages.sh
 	PYTHON=$(BIN)/python sh tests/testbed/system-packages.sh
 	$(PIP) -r requirements/journal.txt
 	$(PIP) -r requirements/dev.txt

@@ -33,6 +33,8 @@ from detectors.owners.registry import Lead
 from detectors.sweep import Subject
 
 _CLOCK_STEP_SECONDS = 10.0
+# The Node writer needs the lock and the interpreter for about this long to send a taint.
+_HEAD_START_SECONDS = 0.003
 _WITHDRAWN = "the driver withdrew its request for a recovery"
 _CURED = "the checks that had failed now pass"
 _DISOWNED = "the config no longer isolates for its fault"
@@ -70,6 +72,7 @@ class Warden:
         # The ledger has had every line of this boot, so an error that it lacks printed none.
         self.log_is_whole = False
         self._was_cleared = False
+        self._unreported: list[tuple[State, State]] = []
         self._troubled: list[threading.Event] = []
         self.notices = Notices()
         self.hits = Hits()
@@ -95,13 +98,17 @@ class Warden:
         with self._changing():
             match update:
                 case Sighting():
-                    self._saw(update)
+                    self._saw(update, is_from_log=True)
                 case Progress():
                     self._progressed(update)
                 case Source():
                     self.lookout.reads(update)
                     if update.name is None:
                         self.caught_up.set()
+        if self._unreported:
+            time.sleep(_HEAD_START_SECONDS)
+            with self._lock:
+                self._report()
 
     def take_poll(
         self, source: str, examine: Callable[[State], polls.Examined], regular: bool
@@ -195,14 +202,14 @@ class Warden:
         marks = transitions.mark_names(self._config)
         return transitions.started(state, self._boot_id, self.policy, marks)
 
-    def _saw(self, sighting: Sighting) -> None:
+    def _saw(self, sighting: Sighting, is_from_log: bool = False) -> None:
         read_at = time.monotonic()
         state, sighting, ruling = transitions.saw(self.state, self.policy, sighting)
         if not self.state.isolation and state.faults:
             self.fault_read_at = read_at
         self.metrics.count(sighting, ruling)
         self._narrator.finding(sighting.finding, ruling)
-        self._commit(state, _WITHDRAWN)
+        self._commit(state, _WITHDRAWN, reports_later=is_from_log)
         self._notice(sighting, ruling)
         if sighting.finding.recovery_action:
             self._streaks.doubt((Kind.NVML, RECOVERY_CHECK, sighting.finding.pci))
@@ -259,7 +266,12 @@ class Warden:
             yield
 
     def _commit(
-        self, state: State, why_it_would_end: str, validated: bool = False, admitted: bool = False
+        self,
+        state: State,
+        why_it_would_end: str,
+        validated: bool = False,
+        admitted: bool = False,
+        reports_later: bool = False,
     ) -> None:
         before, ending = self.state, Ending(self._clock(), why_it_would_end, validated)
         terms = replace(self._terms, admitted=True) if admitted else self._terms
@@ -276,6 +288,13 @@ class Warden:
         if state.healing and state.healing.step is Step.DRIVER and state.story != before.story:
             self._streaks.forget()
             self.wellness.forget()
-        self.metrics.show_state(state)
-        self.metrics.healing.count(before, state)
-        self._narrator.change(before, state)
+        self._unreported.append((before, state))
+        if not (reports_later and state.isolation and not before.isolation):
+            self._report()
+
+    def _report(self) -> None:
+        changes, self._unreported = self._unreported, []
+        for before, after in changes:
+            self.metrics.show_state(after)
+            self.metrics.healing.count(before, after)
+            self._narrator.change(before, after)

@@ -61,8 +61,11 @@ def measure(cluster, options):
         yield Figure("  ours, to that", ours / theirs, "times", 0.5)
         yield Figure("node-problem-detector, resident", resident, "MiB")
     with gpu_node(cluster, "flooded") as node:
-        node.machine.shape_fifo(packets=False)
         node.start().wait_seeing()
-        times = [_amid_a_flood(node) for _ in range(_FLOODS)]
-    yield Figure("line to taint amid a flood, median", median(times), "ms")
-    yield Figure("line to taint amid a flood, worst", max(times), "ms", 100)
+        # The writer keeps the FIFO full, so the fault waits behind a whole ring of that size.
+        for kibibytes in (256, 1024):
+            node.machine.shape_fifo(packets=False, kibibytes=kibibytes)
+            times = [_amid_a_flood(node) for _ in range(_FLOODS)]
+            name = f"line to taint behind {kibibytes} KiB of a flood"
+            yield Figure(f"{name}, median", median(times), "ms")
+            yield Figure(f"{name}, worst", max(times), "ms", 100)

@@ -71,7 +71,7 @@ class Announcer:
         if state.isolation:
             # A further fault may concern a pod that has been told already.
             devices = [(fault.pci, fault.is_unusable) for fault in state.faults]
-            key = f"pods {state.reason} {state.isolation.since} {devices}"
+            key = f"{announcements.for_pods(state, state.isolation.evict_at).key} {devices}"
             jobs[key] = partial(self._warn_pods, state, key)
         elif state.ending and self._annotates:
             jobs[f"unmark {state.ending.at}"] = partial(self._unmark_pods, state)

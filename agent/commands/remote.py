@@ -20,7 +20,7 @@ _PAGE = 500
 
 def connect(options: Namespace) -> Api:
     """In kubectl's order, in which the pod's own account comes last."""
-    at_home = Path("~/.kube/config").expanduser()
+    at_home = Path(os.path.expanduser("~/.kube/config"))  # noqa: PTH111 - Path raises with no home.
     file = options.kubeconfig or os.environ.get("KUBECONFIG") or (at_home.exists() and at_home)
     return Api(Path(file) if file else None, context=getattr(options, "context", None))
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from detectors import host
@@ -59,6 +58,7 @@ class Cursor:
         self._offset, self._checksum = start.offset, start.checksum
         self._plain_until = start.plain_until
         self._uptime = host.uptime_clock(host_root)
+        self._batch = Batch()
         self._last_gap = range(0)
         self._caught_up = False
         self._whole = start == Position(start.boot_id)
@@ -86,7 +86,7 @@ class Cursor:
         return KernelJournal(self._host_root, self._boot_id, after=max(marks, default=None))
 
     def take_lines(self, lines: list[bytes], offset: int | None) -> Iterator[Seen]:
-        every_line, batch = self._parser.reads_every_line, Batch()
+        every_line, batch = self._parser.reads_every_line, self._batch
         if not every_line and self._passed_over(lines, offset):
             return
         for line in lines:
@@ -106,13 +106,15 @@ class Cursor:
                     yield from batch.drain()
                     yield from self._bridge_gap(sequence, microseconds)
                 self._sequence, self._microseconds = sequence, microseconds
-            self._pass(line, offset)
+            if offset is not None:
+                self._pass(line, offset)
             self._records += 1
-            if every_line or line.startswith(_PREFIXES, header.end()):
-                message = unescape(line[header.end() : MAX_LINE].decode(errors="replace"))
-                entry = Entry(microseconds, message, written_from_userspace(int(header[1])))
-                when = microseconds // 10**6, entry.from_userspace
-                batch.take(message, when, 1, partial(self._sight, entry))
+            message = line[header.end() : MAX_LINE]
+            is_wanted = every_line or message.startswith(_PREFIXES)
+            if is_wanted and not batch.folds(message, (microseconds // 10**6, header[1]), 1):
+                text = unescape(message.decode(errors="replace"))
+                from_userspace = written_from_userspace(int(header[1]))
+                batch.add(self._sight(Entry(microseconds, text, from_userspace)))
         yield from batch.drain()
 
     def take_entry(self, entry: Entry) -> Iterator[Seen]:
@@ -174,7 +176,8 @@ class Cursor:
             text = line[:MAX_LINE].decode(errors="replace").lstrip("\0\ufeff")
             plain = unwrap(undecorated(text))
             when = plain.date, plain.uptime and plain.uptime // 1, plain.from_userspace
-            batch.take(plain.message, when, plain.lines, partial(self._sight_plain, plain))
+            if not batch.folds(plain.message.encode(), when, plain.lines):
+                batch.add(self._sight_plain(plain))
 
     def _sight_plain(self, plain: Unwrapped) -> Seen | None:
         uptime = self._uptime() if plain.uptime is None else plain.uptime

@@ -76,7 +76,13 @@ def text_blocks(source: io.BufferedIOBase) -> Iterator[bytes]:
     failure = None
     try:
         for chunk in _as_utf8(_unpacked(source, _MAX_LAYERS)):
-            data = partial + chunk.replace(b"\0", b"")
+            text = chunk.replace(b"\0", b"")
+            if len(partial) + len(text) <= _LONGEST_LINE and (end := text.rfind(b"\n") + 1):
+                # The usual case, with one copy where the rest makes two.
+                yield _cleaned(b"".join((partial, memoryview(text)[:end])))
+                partial = text[end:]
+                continue
+            data = partial + text
             # A final CR waits, as its LF may open the next chunk.
             end = (data.rfind(b"\n") + 1) or (data.rfind(b"\r", 0, -1) + 1)
             if len(data) > _LONGEST_LINE and not _LINE_BREAK.search(data, 0, _LONGEST_LINE + 1):

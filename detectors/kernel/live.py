@@ -19,7 +19,7 @@ _LONGEST_RETRY_SECONDS = 10.0
 _BRIEF_SECONDS, _BRIEF_WAITS_IN_A_BURST = 0.001, 8
 _CURES = {
     errno.ENOENT: "Mount the host's /dev/kmsg there, or name another path with --kmsg",
-    errno.EPERM: "Run as root, in a privileged container",
+    errno.EPERM: "Run as root, in a privileged container, with kernel.printk_devkmsg not off",
     errno.EACCES: "Run as root, in a privileged container",
 }
 

@@ -99,7 +99,6 @@ def test_escaped_bytes_reach_the_agent_and_scan_as_text(node):
             "NVRM: (PCI ID",
             "fallen off the bus and is not responding",
             id="named like the middle of a message",
-            marks=pytest.mark.xfail(strict=True, reason="_PROBE_MIDDLE fits in a process's name"),
         ),
     ],
 )

@@ -72,3 +72,11 @@ def test_the_quick_search_agrees_with_the_plain_one(block):
     starts = range(len(block) + 2)
     assert [find(block, b"NVRM", at) for at in starts] == [block.find(b"NVRM", at) for at in starts]
     assert count_lines(block) == block.count(b"\n")
+
+
+def test_a_flood_over_many_reads_names_no_more_processes_than_one_read_would(machine):
+    lines = machine.records(*(driver.xid(13, pid=n) for n in range(1, 1001))).splitlines()
+    reads = [lines[start : start + 100] for start in range(0, 1000, 100)]
+    (_, counts, *_), judged = outcome(machine, reads)
+    # The lines may straddle a second, which names 16 more.
+    assert (counts.total(), judged <= 32 + 16 + 11) == (1000, True)

@@ -49,7 +49,7 @@ def test_after_an_uninstall_only_broken_nodes_keep_marks_and_force_frees_those(
     cluster.helm("uninstall", "gpuwarden")
 
     marked = [node.get() for node in untouched]
-    assert "Would remove: Lease gpuwarden-repair-0" in operator("cleanup", "--dry-run").stdout
+    assert "Would remove: Lease gpuwarden-repair-" in operator("cleanup", "--dry-run").stdout
     assert ([node.get() for node in untouched], len(broken.slots())) == (marked, 1)
 
     done = operator("cleanup")

@@ -21,9 +21,9 @@ class Machine:
             self._fifo = os.open(self.kmsg, os.O_RDWR)
         self.boot()
 
-    def shape_fifo(self, packets):
-        """Makes it hold a mebibyte. In packets, each write is one read, as on the device."""
-        fcntl.fcntl(self._fifo, fcntl.F_SETPIPE_SZ, 2**20)
+    def shape_fifo(self, packets, kibibytes=1024):
+        """In packets, each write is one read, as on the device."""
+        fcntl.fcntl(self._fifo, fcntl.F_SETPIPE_SZ, kibibytes * 1024)
         fcntl.fcntl(self._fifo, fcntl.F_SETFL, os.O_DIRECT if packets else 0)
 
     def boot(self, uptime=UPTIME):

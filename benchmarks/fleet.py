@@ -124,15 +124,19 @@ def _counting_a_full_fleet(cluster, agents):
         labels = {KEY: "true"} if number < _FULL_SIZE / 10 else {}
         kubelet.register_node(cluster, f"gpu-{number}", **labels)
 
-    def cost(selector):
-        query = {"labelSelector": selector, "includeObject": "None"}
+    def cost(selector, version):
+        query = {"labelSelector": selector, "includeObject": "None", "resourceVersion": version}
         before = cpu_seconds(cluster.api_server.pid)
         cluster.open("GET", "/api/v1/nodes", accept=_TABLE, **query).read()
         return (cpu_seconds(cluster.api_server.pid) - before) * 1000
 
-    for name, selector in (("all", "nvidia.com/gpu.present=true"), ("the isolated tenth", KEY)):
-        milliseconds = median(cost(selector) for _ in range(20))
-        yield Figure(f"server's CPU to count {name} of {_FULL_SIZE} Nodes", milliseconds, "ms")
+    for name, *request in (
+        ("all, cached", "nvidia.com/gpu.present=true", "0"),
+        ("the isolated tenth, cached", KEY, "0"),
+        ("the isolated tenth, fresh", KEY, ""),
+    ):
+        milliseconds = median(cost(*request) for _ in range(20))
+        yield Figure(f"server's CPU to count {_FULL_SIZE} Nodes: {name}", milliseconds, "ms")
 
 
 def measure(cluster, options):

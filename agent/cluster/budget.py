@@ -110,7 +110,7 @@ class Budget:
     def _is_too_soon(self) -> bool:
         """Nodes that failed together end their notice together, and each lists the whole fleet."""
         if self._may_ask_at is None:
-            crowd = max(0, self._count(self._isolated) - _NO_CROWD)
+            crowd = max(0, self._count(self._isolated, fresh=False) - _NO_CROWD)
             spread = crowd / _ASKERS_PER_INTERVAL * self._interval
             self._may_ask_at = time.monotonic() + random.uniform(0, spread)
         return time.monotonic() < self._may_ask_at

@@ -1,5 +1,6 @@
 """`gpuwarden run`: wires the agent together and keeps its state on disk."""
 
+import gc
 import logging
 import os
 import signal
@@ -21,6 +22,7 @@ from agent.config.load import misspelt_variables
 from agent.config.schema import Config, Mode
 from agent.drills import Drills
 from agent.healing.wiring import HealingTask
+from agent.policy import catalog
 from agent.polling.owners import OwnerFinder
 from agent.polling.sources import Sources
 from agent.report.exporter_metrics import ExporterMetrics
@@ -66,12 +68,20 @@ def main(options: Namespace, config: Config) -> int:
     journal_root = options.host_root if config.log.journal else None
     with logging_to(journal_root, on_drop=metrics.dropped.labels("log").inc):
         agent = _Agent(options, config, metrics)
+        _warm_up()
         agent.start()
         stop.wait()
         agent.save()
         agent.end_children()
         log.info("Stopped. The Node keeps its marks.")
     return 0
+
+
+def _warm_up() -> None:
+    """Spares the first fault the reading of tables, and any fault a collection of all imports."""
+    for table in (catalog.xids, catalog.sxids, catalog.link_rules):
+        table()
+    gc.freeze()
 
 
 class _Agent:

@@ -60,9 +60,7 @@ _SAVE_POSITION_SECONDS = 30.0
 
 
 def main(options: Namespace, config: Config) -> int:
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+    stop = _descriptor_for_stopping()
     sys.setswitchinterval(_SWITCH_SECONDS)
     metrics = Metrics(config.mode)
     journal_root = options.host_root if config.log.journal else None
@@ -70,11 +68,21 @@ def main(options: Namespace, config: Config) -> int:
         agent = _Agent(options, config, metrics)
         _warm_up()
         agent.start()
-        stop.wait()
+        os.read(stop, 1)
         agent.save()
         agent.end_children()
         log.info("Stopped. The Node keeps its marks.")
     return 0
+
+
+def _descriptor_for_stopping() -> int:
+    """A handler would not do: a signal that another thread takes does not wake the main one."""
+    readable, writable = os.pipe()
+    os.set_blocking(writable, False)
+    signal.set_wakeup_fd(writable)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+    return readable
 
 
 def _warm_up() -> None:

@@ -12,7 +12,7 @@ from detectors.host import open_files
 from tests.testbed import afflicted, driver, kubelet
 from tests.testbed.healing import quick
 from tests.testbed.node import LEASES, environment
-from tests.testbed.processes import Process
+from tests.testbed.processes import Process, wait_until
 
 DAY = 86400
 DISKS = {
@@ -130,6 +130,14 @@ def test_in_a_rollout_the_new_agent_waits_for_the_old_and_loses_nothing(node):
     node.wait(lambda: "Xid 79" in node.condition("NodeAnomaly")["message"])
     assert "Xid 48" in node.condition("NodeAnomaly")["message"]
     assert node.taints == taints
+
+
+def test_it_stops_whichever_thread_takes_the_signal(node):
+    threads = {int(task.name) for task in Path(f"/proc/{node.start().agent.pid}/task").iterdir()}
+    # The kernel prefers the thread whose id is given. The first after the main one never ends.
+    os.kill(min(threads - {node.agent.pid}), signal.SIGTERM)
+    wait_until(lambda: node.agent.exit_code is not None, "it stops")
+    assert node.agent.exit_code == 0
 
 
 def test_a_task_that_dies_fails_healthz_and_says_why(node):

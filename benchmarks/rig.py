@@ -33,8 +33,9 @@ def is_tainted(node):
 
 def milliseconds_until(is_so, cluster, name, cause, prelude=lambda: None):
     """From just before the cause until a watch shows the Node so."""
-    version = cluster.get(f"/api/v1/nodes/{name}")["metadata"]["resourceVersion"]
-    query = {"fieldSelector": f"metadata.name={name}", "resourceVersion": version}
+    query = {"fieldSelector": f"metadata.name={name}"}
+    # The list's version: that of a Node which has long been idle is too old to watch from.
+    query["resourceVersion"] = cluster.get("/api/v1/nodes", **query)["metadata"]["resourceVersion"]
     watch = cluster.open("GET", "/api/v1/nodes", watch="true", **query)
 
     def seen_at():

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.testbed import dcgm, driver
@@ -17,6 +19,13 @@ def isolated(node):
     start(node, mode="isolate")
     node.log(driver.xid(48), driver.advice(1))
     node.settle()
+
+    # An operator's word covers only what the summary shows, which the message need not tell.
+    def causes_shown():
+        summary = json.loads(node.get()["metadata"]["annotations"]["gpuwarden/state"])
+        return sum(len(fault["causes"]) for fault in summary["ledger"]["faults"])
+
+    node.wait(lambda: causes_shown() == 3, "the Node shows the check and both lines")
 
 
 @pytest.mark.parametrize("repair", ["reboot", "reset", "card swap", "annotation"])

@@ -1,7 +1,6 @@
 """What the agent is measured beside: one bare PATCH, and node-problem-detector."""
 
 import json
-import os
 import random
 import time
 from itertools import cycle
@@ -13,7 +12,7 @@ from tests.testbed import driver, kubelet
 from tests.testbed.cluster import STRATEGIC
 from tests.testbed.machine import Machine
 from tests.testbed.node import KEY
-from tests.testbed.processes import Process
+from tests.testbed.processes import OWN_MOUNTS, Process
 
 
 class BarePatch:
@@ -71,7 +70,7 @@ class ProblemDetector:
         (config := machine.directory / "monitor.json").write_text(json.dumps(self._config()))
         override = f"{cluster.url}?inClusterConfig=false&auth={cluster.kubeconfig}"
         command = [
-            *["unshare", *["--map-root-user"] * bool(os.geteuid()), "--mount"],
+            *OWN_MOUNTS,
             *["sh", "-c", self._IN_OWN_DEV, machine.kmsg, self._program],
             *[f"--apiserver-override={override}", f"--hostname-override={self.name}"],
             *["--port=0", "--prometheus-port=0", f"--config.system-log-monitor={config}"],

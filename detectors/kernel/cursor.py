@@ -96,7 +96,7 @@ class Cursor:
                     continue
             if not (header := _HEADER.match(line)):
                 self._pass(line, offset)
-                self._take_plain(line, batch)
+                self._take_plain(line)
                 continue
             sequence, microseconds = int(header[2]), int(header[3])
             if sequence < _IMPLAUSIBLE_SEQUENCE:
@@ -168,7 +168,7 @@ class Cursor:
         except JournalUnavailable:
             return
 
-    def _take_plain(self, line: bytes, batch: Batch) -> None:
+    def _take_plain(self, line: bytes) -> None:
         if not line or _METADATA.match(line):
             return
         self._records += 1
@@ -176,8 +176,8 @@ class Cursor:
             text = line[:MAX_LINE].decode(errors="replace").lstrip("\0\ufeff")
             plain = unwrap(undecorated(text))
             when = plain.date, plain.uptime and plain.uptime // 1, plain.from_userspace
-            if not batch.folds(plain.message.encode(), when, plain.lines):
-                batch.add(self._sight_plain(plain))
+            if not self._batch.folds(plain.message.encode(), when, plain.lines):
+                self._batch.add(self._sight_plain(plain))
 
     def _sight_plain(self, plain: Unwrapped) -> Seen | None:
         uptime = self._uptime() if plain.uptime is None else plain.uptime

@@ -12,7 +12,7 @@ from detectors.host import open_files
 from tests.testbed import afflicted, driver, kubelet
 from tests.testbed.healing import quick
 from tests.testbed.node import LEASES, environment
-from tests.testbed.processes import Process, wait_until
+from tests.testbed.processes import OWN_MOUNTS, Process, wait_until
 
 DAY = 86400
 DISKS = {
@@ -24,8 +24,7 @@ DISKS = {
 @pytest.mark.parametrize("error", DISKS)
 def test_with_a_useless_disk_it_heals_through_a_reboot_on_the_nodes_summary_alone(node, error):
     node.state_file.parent.mkdir()
-    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
-    mounted = ["unshare", *as_root, "--mount", "sh", "-c", f'{DISKS[error]} && exec "$@"']
+    mounted = [*OWN_MOUNTS, "sh", "-c", f'{DISKS[error]} && exec "$@"']
     node.with_gpus().launch([*mounted, node.state_file.parent, *node.command(config=quick())])
     node.wait_seeing()
     node.log(driver.xid(79))

@@ -1,12 +1,11 @@
 """Real journals: files made by systemd-journal-remote, and a private systemd-journald."""
 
 import json
-import os
 import subprocess
 import time
 from pathlib import Path
 
-from tests.testbed.processes import Process
+from tests.testbed.processes import OWN_MOUNTS, Process
 
 MACHINE_ID = "5f0c3a9e7b1d4c28a6e2d9f4b8c17a30"
 
@@ -56,8 +55,7 @@ def start_journald(host_root):
         [ ! -e /etc/machine-id ] || mount --bind /run/machine-id /etc/machine-id
         exec "$2"
     """
-    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
-    namespaces = ["unshare", *as_root, "--mount", "--net", "--propagation=private"]
+    namespaces = [*OWN_MOUNTS, "--net", "--propagation=private"]
     command = [*namespaces, "sh", "-c", script, "sh", run, _systemd("systemd-journald")]
     journald = Process(command, host_root / "journald.log")
     journald.wait_until(lambda: list(run.glob("log/journal/*/system.journal")), "journald is up")

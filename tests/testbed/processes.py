@@ -1,8 +1,12 @@
 """Child processes that end with their parent, and waiting on a condition."""
 
+import os
 import socket
 import subprocess
 import time
+
+# Put before a command, it lets that mount what no other process sees.
+OWN_MOUNTS = ("unshare", *([] if os.geteuid() == 0 else ["--map-root-user"]), "--mount")
 
 
 def free_port():

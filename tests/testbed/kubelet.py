@@ -72,6 +72,14 @@ def fail_pod(cluster, pod, ago=0):
     cluster.patch(f"{pod_path(pod)}/status", {"status": status}, STRATEGIC)
 
 
+def restart_container(cluster, pod, ended_ago):
+    ended = {"exitCode": 137, "finishedAt": rfc3339(time.time() - ended_ago)}
+    container = {"name": "job", "image": "job", "imageID": "", "ready": True, "restartCount": 1}
+    states = {"state": {"running": {}}, "lastState": {"terminated": ended}}
+    status = {"containerStatuses": [container | states]}
+    cluster.patch(f"{pod_path(pod)}/status", {"status": status}, STRATEGIC)
+
+
 def cgroup_of(pod):
     """As the systemd driver names it under cgroup version 2."""
     uid = pod["metadata"]["uid"].replace("-", "_")

@@ -1,12 +1,13 @@
-"""What an earlier boot has left behind: in the host's journal, and in pstore.
+"""What an earlier boot has left behind: in the host's journal, in wtmp and in pstore.
 
-The journal knows of an orderly shutdown. It seldom gets a panic, which pstore keeps if the machine
-has a place for it.
+The journal knows of an orderly shutdown. Where it does not outlast a boot, as on Red Hat's systems,
+wtmp usually does. The journal seldom gets a panic, which pstore keeps if the machine has a place
+for it.
 """
 
 import re
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,9 @@ from detectors.text import printable
 # systemd moves the records from the first folder to the second.
 _PSTORE_FOLDERS = "sys/fs/pstore", "var/lib/systemd/pstore"
 _PSTORE_LINE = re.compile(r"^(?:<\d+>)?\[ *(\d+\.\d+)\](?:\[ *[TC]\d+\])? (.*)$", re.MULTILINE)
+# A record's id and user, which lie side by side on every architecture.
+_WTMP_MARK = re.compile(rb"~~[\0 ]{2}(reboot|shutdown)\0")
+_WTMP_TAIL_BYTES = 1 << 20
 _MOST_LINES = 500
 # What came longer than this before the end is unlikely to have caused it.
 _LAST_WORDS_SECONDS = 120.0
@@ -39,7 +43,8 @@ class LastBoot:
     # The uptime at which it ended, and the Unix time of the journal's last entry.
     uptime: float = 0.0
     last_entry_at: float = 0.0
-    was_shut_down: bool = False
+    # None if nothing on the host tells.
+    was_shut_down: bool | None = None
 
     @property
     def last_words(self) -> list[str]:
@@ -52,11 +57,28 @@ class LastBoot:
 def read_last_boot(host_root: Path, boot_id: str, alive_at: float) -> LastBoot:
     """`alive_at` is a time at which it still ran. pstore does not say whose its records are."""
     journal, panic = _from_journal(host_root, boot_id), _from_pstore(host_root, alive_at)
-    if not panic:
-        return journal
-    earlier = [line for line in journal.log if line[0] < panic[0][0]]
-    log = (earlier + panic)[-_MOST_LINES:]
-    return LastBoot(log, log[-1][0], journal.last_entry_at, journal.was_shut_down)
+    if panic:
+        earlier = [line for line in journal.log if line[0] < panic[0][0]]
+        log = (earlier + panic)[-_MOST_LINES:]
+        return LastBoot(log, log[-1][0], journal.last_entry_at, bool(journal.was_shut_down))
+    if journal.was_shut_down is None:
+        return replace(journal, was_shut_down=_shutdown_in_wtmp(host_root, alive_at))
+    return journal
+
+
+def _shutdown_in_wtmp(host_root: Path, since: float) -> bool | None:
+    """Whether a shutdown came before this boot's record. None if the host keeps no such records."""
+    path = host_root / "var/log/wtmp"
+    try:
+        about = path.stat()
+        with path.open("rb") as file:
+            file.seek(max(0, about.st_size - _WTMP_TAIL_BYTES))
+            marks = _WTMP_MARK.findall(file.read())
+    except OSError:
+        return None
+    if about.st_mtime < since or len(marks) < 2 or marks[-1] != b"reboot":
+        return None
+    return bool(marks[-2] == b"shutdown")
 
 
 def _from_pstore(host_root: Path, since: float) -> list[tuple[float, str]]:

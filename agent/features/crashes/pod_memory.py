@@ -1,5 +1,6 @@
 """Keeps the pods that have GPUs in the state file. By the time a node is back, they may be gone."""
 
+import os
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from agent.kube.workloads.blame import ran_at
 from agent.kube.workloads.ownership import workload_name
 from agent.kube.workloads.pod_view import PodView
 from agent.runtime.loop import UNTIL_WOKEN
+from agent.runtime.times import from_rfc3339
 from agent.state.incident import MAX_PODS, IncidentPod
 from agent.state.store import StateStore
 from detectors.owners.registry import Owners
@@ -45,6 +47,16 @@ class PodMemory:
             if ran_at(pod, moment) and (pod.is_workload or pod.asks_for_a_gpu):
                 found.setdefault(pod.full_name, _as_recorded(pod))
         return sorted(found.values(), key=lambda pod: (not pod.uses_gpu, str(pod)))
+
+    def agent_exits(self) -> list[float]:
+        """When the container runtime last saw this agent's container end, by the node's clock."""
+        own = os.environ.get("POD_NAMESPACE"), os.environ.get("POD_INSTANCE")
+        exits = []
+        for pod in self._listed():
+            if (pod.namespace, pod.labels.get(pods.INSTANCE)) == own and all(own):
+                for container in pod.containers:
+                    exits += [container.finished, container.last_finished]
+        return [from_rfc3339(at) for at in exits if at]
 
     def _listed(self) -> list[PodView]:
         with suppress(Forbidden):

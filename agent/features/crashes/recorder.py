@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 # From a boot until the kubelet runs pods again. An agent that starts later was away itself.
 _LONGEST_START_SECONDS = 600.0
+# The cluster's times are in whole seconds.
+_CLOCK_SECONDS = 2.0
 
 
 class CrashRecorder:
@@ -33,6 +35,8 @@ class CrashRecorder:
         self._examiner = examiner
         self._pods = pods
         self._crash: Crash | None = None
+        # The host's own records show that it did not shut down.
+        self._is_proven = False
         self._back_at_uptime = min(store.clock.uptime(), _LONGEST_START_SECONDS)
 
     def examine(
@@ -52,23 +56,42 @@ class CrashRecorder:
         name, folder = tracking.record_name(state.node, unclean.alive_at), ""
         if save_log and boot.log:
             folder = save_log(name, "last-boot-kernel.log", boot.as_dmesg())
-        log.warning(
-            "The last boot ended at about %s with no clean stop. %s.", failure.at, failure.text
-        )
         self._crash = Crash(name, failure, unclean.pods, folder)
+        self._is_proven = boot.was_shut_down is False
 
     def reconcile(self) -> float:
         if crash := self._crash:
-            pods = self._pods.pods_at(from_rfc3339(crash.failure.at), crash.pods)
-            now = self._store.now()
-            back_at = now.in_cluster - self._store.clock.uptime() + self._back_at_uptime
-            whole = replace(crash, pods=tuple(pods), back_at=back_at)
-            self._store.update(lambda state: with_crash(state, whole, now, self._config))
+            if self._is_proven or not self._agent_died_first(from_rfc3339(crash.failure.at)):
+                self._record(crash)
+            else:
+                log.warning(
+                    "The agent was not running when the last boot ended, and the host kept no "
+                    "record of how it did. It is not counted as a crash."
+                )
+                self._store.update(lambda state: replace(state, unclean_boot=None))
             self._crash = None
         state = self._store.get()
         if state.crash and state.checked_boot == state.position.boot_id:
             self._store.update(self._with_check_noted)
         return UNTIL_WOKEN
+
+    def _agent_died_first(self, alive_at: float) -> bool:
+        """A container that dies with its machine is found to have ended only in the next boot."""
+        now = self._store.now()
+        booted_at = now.in_cluster - self._store.clock.uptime()
+        exits = map(now.of, self._pods.agent_exits())
+        return any(alive_at - _CLOCK_SECONDS <= at < booted_at - _CLOCK_SECONDS for at in exits)
+
+    def _record(self, crash: Crash) -> None:
+        failure = crash.failure
+        pods = self._pods.pods_at(from_rfc3339(failure.at), crash.pods)
+        log.warning(
+            "The last boot ended at about %s with no clean stop. %s.", failure.at, failure.text
+        )
+        now = self._store.now()
+        back_at = now.in_cluster - self._store.clock.uptime() + self._back_at_uptime
+        whole = replace(crash, pods=tuple(pods), back_at=back_at)
+        self._store.update(lambda state: with_crash(state, whole, now, self._config))
 
     def _with_check_noted(self, state: State) -> State:
         for record in state.incidents[-1:]:

@@ -10,7 +10,6 @@ from agent.kube.workloads import pods
 from agent.runtime.times import from_rfc3339
 from agent.state.store import StateStore
 
-_INSTANCE = "app.kubernetes.io/instance"
 # The chart sets it on an agent that writes no records.
 _PUBLISHES = "gpuwarden/publishes"
 
@@ -42,7 +41,7 @@ class OtherRelease:
         releases = set()
         for pod in pods.list_pods(self._api, query):
             if not pod.has_ended and pod.annotations.get(_PUBLISHES) != "false":
-                releases.add((pod.namespace, pod.labels.get(_INSTANCE, "")))
+                releases.add((pod.namespace, pod.labels.get(pods.INSTANCE, "")))
         return releases
 
 

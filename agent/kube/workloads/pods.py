@@ -8,6 +8,8 @@ from agent.kube.workloads.pod_view import PodView
 EVICT_AT = "gpuwarden/evict-at"
 # Selects the agents of every release.
 AGENTS = "app.kubernetes.io/name=gpuwarden"
+# The label that names an agent's release.
+INSTANCE = "app.kubernetes.io/instance"
 
 
 def pods_on(api: Api, node_name: str, fresh: bool = False) -> list[PodView]:

@@ -1,6 +1,7 @@
 """tests/guest has a real panic, and a real reboot."""
 
 import os
+import subprocess
 import time
 
 import pytest
@@ -38,6 +39,20 @@ def leave_in_pstore(node, *messages, age=0):
         part = folder / f"dmesg-efi-17000000000{number}001"
         part.write_text(f"Panic#1 Part{number}\n<0>[ 900{9 - number}.000001] {message}\n")
         os.utime(part, (time.time() - age,) * 2)
+
+
+def write_wtmp(node, *marks, age=0):
+    """The records that systemd adds at a boot and at a shutdown, with a login after each."""
+    kinds, lines = {"reboot": 2, "shutdown": 1}, ""
+    rest = "[6.1.0 ] [0.0.0.0 ] [2026-01-01T00:00:00,000000+00:00]\n"
+    for mark in marks:
+        lines += f"[{kinds[mark]}] [00000] [~~  ] [{mark:8}] [~ ] {rest}"
+        lines += f"[7] [00900] [ts/0] [shutdown] [pts/0 ] {rest}"
+    path = node.machine.root / "var/log/wtmp"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    command = ["utmpdump", "--reverse", f"--output={path}"]
+    subprocess.run(command, input=lines, text=True, check=True, capture_output=True)
+    os.utime(path, (time.time() + 1 - age,) * 2)
 
 
 def test_a_dead_node_shows_while_it_is_dead_and_is_recorded_when_it_is_back(node, operator):
@@ -127,6 +142,38 @@ def test_what_is_no_crash(node, event):
     {"reboot": node.reboot, "kill": node.restart}.get(event, node.crash)().wait_seeing()
     node.run_for(10)
     assert ("crashed" in str(node.incidents()), node.events("NodeCrashed")) == (False, [])
+
+
+@pytest.mark.parametrize(
+    ("wtmp", "age", "container_ends", "is_crash"),
+    [
+        (["reboot", "shutdown", "reboot"], 0, "in the next boot", False),
+        (["shutdown", "reboot", "reboot"], 0, "when killed", True),
+        (["reboot", "shutdown", "reboot"], 86400, "in the next boot", True),
+        (["reboot"], 0, "when killed", False),
+        ([], 0, "when killed", False),
+        ([], 0, "in the next boot", True),
+        ([], 0, "before its last run", True),
+    ],
+)
+def test_with_no_journal_a_reboot_beside_a_killed_agent_is_told_from_a_crash(
+    node, wtmp, age, container_ends, is_crash
+):
+    labels = {"labels": {"app.kubernetes.io/instance": "gpuwarden"}}
+    spec = {"metadata": labels, "gpus": 0, "serviceAccountName": "gpuwarden"}
+    pod = kubelet.run_pod(node.cluster, node.name, node.name, namespace="gpuwarden", **spec)
+    in_pod = {"POD_NAMESPACE": "gpuwarden", "POD_INSTANCE": "gpuwarden"}
+    run_job(node.start(config=quick(mode="isolate", **SLOW), env=in_pod))
+    node.agent.kill()
+    node.run_for(300)
+    ago = {"when killed": 300, "in the next boot": 30, "before its last run": 400}[container_ends]
+    kubelet.restart_container(node.cluster, pod, ended_ago=ago)
+    write_wtmp(node, *wtmp, age=age)
+    node.machine.boot(uptime=60)
+    node.restart().wait_seeing()
+    node.run_for(20)
+    assert node.saved()["unclean_boot"] is None
+    assert (len(node.incidents()), node.on_probation) == (is_crash, is_crash)
 
 
 def test_a_gpu_that_does_not_come_back_from_the_crash_takes_the_node_out(node):

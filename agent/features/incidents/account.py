@@ -4,6 +4,7 @@ It charges only time that somebody saw: the agent, or the API server, while the 
 out or had stopped answering. The rest of an incident is kept apart, as unseen.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -44,6 +45,8 @@ class NodeNow:
     model: str = ""
     driver: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
+    # The time of the oldest condition that an agent has set on it.
+    marked_since: float = math.inf
 
 
 # By name. None if the Nodes may not be read.

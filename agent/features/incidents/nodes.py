@@ -1,5 +1,7 @@
 """What the report needs of the Nodes."""
 
+import math
+
 from agent.config.schema import Config
 from agent.console import remote
 from agent.console.node_report import has_gpus, key_of
@@ -10,6 +12,8 @@ from agent.kube.node import conditions, marks
 from agent.kube.node.marks import summary_of
 from agent.kube.node.view import view_of
 from agent.runtime.times import from_rfc3339
+
+_MARKS = conditions.ANOMALY, conditions.BLIND, conditions.DEGRADED, conditions.UNREPAIRABLE
 
 
 def read_nodes(api: Api, config: Config) -> dict[str, NodeNow]:
@@ -22,7 +26,9 @@ def _as_now(node: Json, config: Config) -> NodeNow:
     # MIG and time-slicing change the capacity, and a dead node's is set to 0.
     count = labels.get("nvidia.com/gpu.count", "")
     gpus = makeup.gpus if makeup else int(count) if count.isdecimal() else view.gpus_offered
-    ready = conditions.by_type(node).get("Ready", {})
+    shown = conditions.by_type(node)
+    marked = (shown[name].get("lastTransitionTime") for name in _MARKS if name in shown)
+    ready = shown.get("Ready", {})
     # False is a kubelet that runs, as on a new node that waits for its network.
     is_down = ready.get("status") == "Unknown" and (has_gpus(node) or summary)
     down_since = ready.get("lastTransitionTime") if is_down else None
@@ -35,4 +41,5 @@ def _as_now(node: Json, config: Config) -> NodeNow:
         model=makeup.model if makeup else "",
         driver=makeup.driver if makeup else "",
         labels=labels,
+        marked_since=min(map(from_rfc3339, filter(None, marked)), default=math.inf),
     )

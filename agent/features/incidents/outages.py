@@ -64,6 +64,10 @@ class Outage:
     def was_observed(self) -> bool:
         return self.mode == Mode.OBSERVE
 
+    @property
+    def was_imported(self) -> bool:
+        return bool(self.name) and not self.mode
+
 
 def outage_of(name: str, spec: Incident, nodes: Nodes, now: float) -> Outage:
     cards = ((card.serial or "", card.uuid or "") for card in spec.gpus)

@@ -1,11 +1,12 @@
 """The figures of `gpuwarden report`. Pure. The fields of the small classes are keys of its JSON."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, median
 
 from agent.features.incidents.account import HOUR, Account, Charge, NodeNow
+from agent.features.incidents.availability import Availability, Ownership
 from agent.features.incidents.offenders import (
     Offender,
     SuspectedWorkload,
@@ -65,7 +66,7 @@ class Figures:
     median_hours_to_repair: float | None
     # Of those whose end an agent outside mode observe has recorded.
     healed_share: float | None
-    # The GPUs that the Nodes have now, times the period. None where they are not known.
+    # Both are lower bounds, and None where no Node is known.
     gpu_hours_owned: float | None
     availability: float | None
 
@@ -102,7 +103,7 @@ class FleetReport:
     faults: Sequence[Outage]
     maintenances: Sequence[Outage]
     total: Figures
-    # Of the period before. None if the records do not reach back into it.
+    # Of the period before. None if neither the records nor the agents reach back into it.
     before: Figures | None
     maintenance: Maintenance
     degraded: Degraded
@@ -114,8 +115,8 @@ class FleetReport:
     offenders: list[Offender]
     card_uuids: dict[str, str]
     suspected_workloads: list[SuspectedWorkload]
-    # When the first record of all begins.
-    first: float
+    # From when the size of the fleet is known, and with it the availability.
+    owned_from: float
 
 
 def report_on(books: Books, window: Window) -> FleetReport:
@@ -124,33 +125,34 @@ def report_on(books: Books, window: Window) -> FleetReport:
     faults = [outage for outage in within if not outage.maintenance]
     maintenances = [outage for outage in within if outage.maintenance]
     first = min((outage.started for outage in outages), default=window.since)
-    gpus = sum(node.gpus for node in books.nodes.values())
-    earlier = [
-        outage for outage in outages if window.before.holds(outage) and not outage.maintenance
-    ]
+    ownership, before = Ownership(books.nodes, outages), window.before
+    earlier = [outage for outage in outages if before.holds(outage) and not outage.maintenance]
     planned = window.gpu_hours((outage.account for outage in within), Charge.MAINTENANCE)
     slowed = [window.gpu_hours([each], Charge.DEGRADED) for each in books.degraded.values()]
+    available = ownership.availability(books.nodes, faults, window.since, window.until)
+    available_before = ownership.availability(books.nodes, earlier, before.since, before.until)
+    reaches_back = first < window.since or available_before is not None
     return FleetReport(
         window=window,
         faults=faults,
         maintenances=maintenances,
-        total=_figures(faults, window, first, gpus),
-        before=_figures(earlier, window.before, first, gpus) if first < window.since else None,
+        total=_figures(faults, window, first, available),
+        before=_figures(earlier, before, first, available_before) if reaches_back else None,
         maintenance=Maintenance(len(maintenances), round(planned, 3)),
         degraded=Degraded(sum(hours > 0 for hours in slowed), round(sum(slowed), 3)),
         gpu_hours_unseen=round(window.gpu_hours((o.account for o in outages), Charge.UNSEEN), 3),
         trial=_trial([outage for outage in faults if outage.was_observed], window),
-        rankings=_rankings(books, faults, window, first),
+        rankings=_rankings(books, faults, window, first, ownership),
         label=books.label,
         offenders=offenders_among(outages, window.until),
         card_uuids={serial: uuid for o in outages for serial, uuid in o.cards if serial and uuid},
         suspected_workloads=suspects_among(faults),
-        first=first,
+        owned_from=ownership.known_from,
     )
 
 
 def _rankings(
-    books: Books, faults: Sequence[Outage], window: Window, first: float
+    books: Books, faults: Sequence[Outage], window: Window, first: float, ownership: Ownership
 ) -> dict[str, Ranking]:
     cards_of = card_namer(books.outages)
     namers: dict[str, Callable[[Outage], Iterable[str]]] = {
@@ -162,24 +164,29 @@ def _rankings(
         "model": lambda outage: [outage.model or UNKNOWN],
         "label": lambda outage: [outage.label or UNKNOWN] if books.label else (),
     }
-    gpus: Counter[tuple[str, str]] = Counter()
+    members: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for name, node in books.nodes.items():
-        gpus["node", name] += node.gpus
-        gpus["model", node.model or UNKNOWN] += node.gpus
-        gpus["label", node.labels.get(books.label) or UNKNOWN] += node.gpus
+        members["node", name].append(name)
+        members["model", node.model or UNKNOWN].append(name)
+        members["label", node.labels.get(books.label) or UNKNOWN].append(name)
     rankings = {}
     for kind, names in namers.items():
-        rows = [
-            (name, _figures(own, window, first, gpus[kind, name], shared=kind == "cause"))
-            for name, own in grouped(faults, names).items()
-        ]
+        rows = []
+        for name, own in grouped(faults, names).items():
+            nodes = members.get((kind, name), ())
+            available = ownership.availability(nodes, own, window.since, window.until)
+            rows.append((name, _figures(own, window, first, available, shared=kind == "cause")))
         rows.sort(key=lambda row: (-row[1].incidents, -row[1].gpu_hours_lost, row[0]))
         rankings[kind] = dict(rows)
     return rankings
 
 
 def _figures(
-    outages: Sequence[Outage], window: Window, first: float, gpus: int, shared: bool = False
+    outages: Sequence[Outage],
+    window: Window,
+    first: float,
+    available: Availability | None,
+    shared: bool = False,
 ) -> Figures:
     """With `shared`, an incident's causes share its hours, so that theirs add up to the total."""
     lost = 0.0
@@ -195,7 +202,6 @@ def _figures(
     # Before the first record, the fleet may have failed with nobody to record it.
     recorded = Window(max(first, window.since), window.until)
     begun = sum(outage.started >= window.since for outage in outages)
-    owned = gpus * window.hours
     return Figures(
         incidents=len(outages),
         open=sum(outage.account.is_open for outage in outages),
@@ -204,8 +210,8 @@ def _figures(
         mean_hours_to_repair=round(fmean(lengths), 4) if lengths else None,
         median_hours_to_repair=round(median(lengths), 4) if lengths else None,
         healed_share=round(fmean(known), 4) if known else None,
-        gpu_hours_owned=round(owned, 3) if owned else None,
-        availability=round(max(0.0, 1 - lost / owned), 6) if owned else None,
+        gpu_hours_owned=available.gpu_hours_owned if available else None,
+        availability=available.share if available else None,
     )
 
 

@@ -69,12 +69,8 @@ def headlines(report: FleetReport) -> list[tuple[str, str, str]]:
     total, before = report.total, report.before
     nodes, is_known = len(report.rankings["node"]), total.healed_share is not None
     lost_before = f"; {amount(before.gpu_hours_lost)} in the period before" if before else ""
-    owned = "no Node with GPUs is known"
-    if total.gpu_hours_owned:
-        owned = f"of {amount(total.gpu_hours_owned)} GPU-hours owned"
-        owned += f"; {availability(before.availability)} in the period before" if before else ""
     return [
-        ("Availability", availability(total.availability), owned),
+        ("Availability", availability(total.availability), _about_owned(report)),
         ("GPU-hours lost", amount(total.gpu_hours_lost), f"to faults{lost_before}"),
         ("Incidents", f"{total.incidents:,}", f"on {_nodes(nodes)}; {total.open:,} open"),
         ("Time between failures", span(total.hours_between_failures), "mean, in the whole fleet"),
@@ -95,6 +91,17 @@ def headlines(report: FleetReport) -> list[tuple[str, str, str]]:
             f"GPU-hours in service on {_nodes(report.degraded.nodes)}, counted apart",
         ),
     ]
+
+
+def _about_owned(report: FleetReport) -> str:
+    if not (owned := report.total.gpu_hours_owned):
+        return "no Node with GPUs is known to have been watched"
+    remark = f"at least, of {amount(owned)} GPU-hours known to be owned"
+    if report.owned_from > report.window.since:
+        remark += f" since {rfc3339(report.owned_from)}"
+    if report.before and report.before.availability is not None:
+        remark += f"; {availability(report.before.availability)} in the period before"
+    return remark
 
 
 def _nodes(count: int) -> str:
@@ -144,14 +151,6 @@ def caveats(report: FleetReport) -> list[str]:
         )
     if unsized := sum(outage.gpus_out is None for outage in within):
         notes.append(f"Records with no gpusOut, which add no GPU-hours: {unsized}.")
-    if (
-        report.total.availability
-        and report.first - report.window.since > report.window.hours * HOUR / 2
-    ):
-        notes.append(
-            f"The first record is of {rfc3339(report.first)}. If the agents came only then, give "
-            "that as --since, or the availability is too high."
-        )
     return notes
 
 

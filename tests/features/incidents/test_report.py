@@ -96,6 +96,8 @@ def test_a_pools_month_has_its_availability_beside_the_month_before(add, registe
     eight = partial(add, gpusOut=8, driver="580", gpus=[{"model": "H100"}])
     eight("a1", 15, 14)
     eight("a1", 25, 23)
+    for name in ("a1", "a2"):
+        eight(name, 40, 39)  # The machines are older than their Nodes.
     eight("a2", 11, 9, driver="570")
     eight("a1", 5, 4)
     eight("b1", 15, 14)
@@ -104,8 +106,8 @@ def test_a_pools_month_has_its_availability_beside_the_month_before(add, registe
         cluster.patch(eight(name, 13, 12), {"metadata": {"labels": labels}})
     flags = "--since=20d", "--until=10d", "-l", "pool=a", "--by-label=rack"
     result = report("--json", *flags).json()
-    assert (result["incidents"], result["gpu_hours_owned"]) == (3, 16 * 240)
-    assert result["availability"] == pytest.approx(1 - 3 / 20, abs=1e-4)
+    assert (result["incidents"], result["gpu_hours_owned"]) == (3, 21 * 192)
+    assert result["availability"] == pytest.approx(1 - 3 / 21, abs=1e-4)
     assert result["period_before"]["availability"] == pytest.approx(1 - 2 / 20, abs=1e-4)
     tables = {
         kind: [(row[kind], round(row["gpu_hours_lost"] / 192)) for row in result[f"{kind}s"]]
@@ -117,9 +119,9 @@ def test_a_pools_month_has_its_availability_beside_the_month_before(add, registe
         "label": [("1", 2), ("2", 1)],
     }
     assert re.search(
-        r"Availability +8[45]\.\d\d% .*\nRACK +INCIDENTS", report(*flags).stdout, re.DOTALL
+        r"Availability +85\.7\d% \(at least.*\nRACK +INCIDENTS", report(*flags).stdout, re.DOTALL
     )
-    assert report("--json", "--since=26d").json()["period_before"] is None
+    assert report("--json", "--since=41d").json()["period_before"] is None
 
 
 def test_the_last_releases_handoffs_are_charged_for_what_was_seen(add, register, report, cluster):

@@ -1,0 +1,80 @@
+import pytest
+
+from agent.features.incidents.account import NodeNow
+from agent.features.incidents.outages import outage_of
+from agent.features.incidents.report_figures import Books, Window, report_on
+from agent.features.incidents.report_words import headlines
+from agent.runtime.times import rfc3339
+from agent.state.incident import Incident
+from tests.testbed.healing import quick
+from tests.testbed.incidents import DAY
+
+NOW = 1_800_000_000
+NODE_DAY = 8 * 24
+
+
+def joined(days, watched=None):
+    """The times are in days ago."""
+    return NodeNow(NOW - days * DAY, 8, marked_since=NOW - (watched or days) * DAY)
+
+
+def report(nodes, *faults):
+    outages = []
+    for name, started, ended, mode in faults:
+        times = rfc3339(NOW - started * DAY), rfc3339(NOW - ended * DAY)
+        spec = Incident(name, "Xid 79", *times, gpus_out=8, mode=mode)
+        outages.append(outage_of(f"{name}-{started}", spec, nodes, NOW))
+    return report_on(Books(outages, nodes=nodes), Window(NOW - 30 * DAY, NOW))
+
+
+OLD, BARE = joined(400), NodeNow(NOW - 400 * DAY, 8)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "faults", "days_lost", "days_owned"),
+    [
+        pytest.param({"a": OLD, "b": OLD}, [("a", 9, 6, "heal")], 3, 60, id="steady"),
+        pytest.param({"a": OLD, "b": joined(2)}, [("a", 9, 6, "heal")], 3, 32, id="grew"),
+        pytest.param({"a": OLD}, [("gone", 9, 6, "heal")], 3, 33, id="shrank"),
+        pytest.param({"a": OLD, "b": joined(5)}, [("b", 9, 6, "heal")], 3, 38, id="name reused"),
+        pytest.param(
+            {"a": joined(4)}, [("gone", 20, 3, "heal")], 1, 5, id="every Node was made anew"
+        ),
+        pytest.param({"a": joined(400, 3)}, [("a", 2, 1, "heal")], 1, 3, id="installed lately"),
+        pytest.param({"a": OLD, "b": BARE}, [("a", 9, 6, "heal")], 3, 30, id="one has no agent"),
+        pytest.param({"a": BARE, "b": BARE}, [("a", 7, 6, "observe")], 1, 14, id="a trial"),
+        pytest.param(
+            {"a": joined(400, 1), "b": joined(10, 1)}, [("a", 40, 29, "")], 1, 40, id="imported"
+        ),
+    ],
+)
+def test_a_node_counts_for_the_time_that_it_was_there_and_watched(
+    nodes, faults, days_lost, days_owned
+):
+    total = report(nodes, *faults).total
+    assert total.gpu_hours_owned == days_owned * NODE_DAY
+    assert total.availability == pytest.approx(1 - days_lost / days_owned, abs=1e-6)
+
+
+def test_each_row_and_the_period_before_have_the_size_of_their_own_time():
+    faults = ("a", 50, 47, "heal"), ("b", 2, 1, "heal"), ("gone", 2, 1, "heal")
+    made = report({"a": OLD, "b": joined(4)}, *faults)
+    assert (made.before.gpu_hours_owned, made.before.availability) == (30 * NODE_DAY, 0.9)
+    rows = made.rankings["node"]
+    assert (rows["b"].availability, rows["gone"].availability) == (0.75, None)
+
+
+def test_the_headline_says_from_when_the_fleet_is_known():
+    assert headlines(report({"a": joined(400, 3)}, ("a", 2, 1, "heal")))[0][1:] == (
+        "66.66%",
+        f"at least, of 576 GPU-hours known to be owned since {rfc3339(NOW - 3 * DAY)}",
+    )
+    assert headlines(report({"a": BARE}))[0][1] == "-"
+
+
+def test_a_node_that_has_never_failed_counts_from_its_agents_start(node, operator):
+    node.run_for(3600)
+    node.start(config=quick(mode="isolate", nvml__interval="10s")).wait_seeing()
+    node.run_for(900)
+    result = operator("report", "--json").json()
+    assert (result["gpu_hours_owned"], result["availability"]) == (pytest.approx(2, abs=0.1), 1)

@@ -19,11 +19,15 @@ class Availability:
 
 
 class Ownership:
-    def __init__(self, nodes: Mapping[str, NodeNow], outages: Sequence[Outage]) -> None:
+    def __init__(
+        self, nodes: Mapping[str, NodeNow], outages: Sequence[Outage], kept_from: float
+    ) -> None:
+        """Records that ended before `kept_from` have been deleted, unless some are still there."""
         self._nodes = nodes
         self._counted_from = _counted_from(nodes, outages)
-        # Before this, nothing shows how large the fleet was.
-        self.known_from = min(self._counted_from.values(), default=math.inf)
+        complete_from = min([kept_from, *(outage.account.until for outage in outages)])
+        # Before this, either the size of the fleet or its losses are not known.
+        self.known_from = max(complete_from, min(self._counted_from.values(), default=math.inf))
 
     def availability(
         self, names: Collection[str], faults: Sequence[Outage], since: float, until: float

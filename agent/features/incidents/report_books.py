@@ -36,6 +36,7 @@ class BookReader:
         self._records = IncidentApi(api, namespace)
         self._selector = selector
         self._label = label
+        self._keep = config.incidents.keep
         self.notes: list[str] = []
         self._nodes = self._read_nodes(config)
 
@@ -49,7 +50,8 @@ class BookReader:
             raise UserError(explain(error, "list the incidents", self._api.host, cure)) from None
         for dead in list(of_dead_nodes(pool, outages, now)):
             outages.append(replace(dead, label=pool[dead.node].labels.get(self._label, "")))
-        return Books(with_suspects_named(outages), degraded, pool, self._label)
+        kept_from = now - self._keep if self._keep else 0.0
+        return Books(with_suspects_named(outages), degraded, pool, self._label, kept_from)
 
     def _read_nodes(self, config: Config) -> Nodes:
         with remote.trying_to("list the Nodes", self._api):

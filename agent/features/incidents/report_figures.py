@@ -52,6 +52,8 @@ class Books:
     nodes: Mapping[str, NodeNow] = field(default_factory=dict)
     # The label of the Nodes to group by.
     label: str = ""
+    # The present, less incidents.keep.
+    kept_from: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +127,7 @@ def report_on(books: Books, window: Window) -> FleetReport:
     faults = [outage for outage in within if not outage.maintenance]
     maintenances = [outage for outage in within if outage.maintenance]
     first = min((outage.started for outage in outages), default=window.since)
-    ownership, before = Ownership(books.nodes, outages), window.before
+    ownership, before = Ownership(books.nodes, outages, books.kept_from), window.before
     earlier = [outage for outage in outages if before.holds(outage) and not outage.maintenance]
     planned = window.gpu_hours((outage.account for outage in within), Charge.MAINTENANCE)
     slowed = [window.gpu_hours([each], Charge.DEGRADED) for each in books.degraded.values()]

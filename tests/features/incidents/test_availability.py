@@ -18,13 +18,14 @@ def joined(days, watched=None):
     return NodeNow(NOW - days * DAY, 8, marked_since=NOW - (watched or days) * DAY)
 
 
-def report(nodes, *faults):
+def report(nodes, *faults, keep=90):
     outages = []
     for name, started, ended, mode in faults:
         times = rfc3339(NOW - started * DAY), rfc3339(NOW - ended * DAY)
         spec = Incident(name, "Xid 79", *times, gpus_out=8, mode=mode)
         outages.append(outage_of(f"{name}-{started}", spec, nodes, NOW))
-    return report_on(Books(outages, nodes=nodes), Window(NOW - 30 * DAY, NOW))
+    books = Books(outages, nodes=nodes, kept_from=NOW - keep * DAY)
+    return report_on(books, Window(NOW - 30 * DAY, NOW))
 
 
 OLD, BARE = joined(400), NodeNow(NOW - 400 * DAY, 8)
@@ -62,6 +63,12 @@ def test_each_row_and_the_period_before_have_the_size_of_their_own_time():
     assert (made.before.gpu_hours_owned, made.before.availability) == (30 * NODE_DAY, 0.9)
     rows = made.rankings["node"]
     assert (rows["b"].availability, rows["gone"].availability) == (0.75, None)
+
+
+@pytest.mark.parametrize(("ended", "days_owned"), [(5, 10), (20, 20)])
+def test_time_whose_records_have_expired_is_not_counted_as_available(ended, days_owned):
+    total = report({"a": OLD}, ("a", ended + 1, ended, "heal"), keep=10).total
+    assert total.gpu_hours_owned == days_owned * NODE_DAY
 
 
 def test_the_headline_says_from_when_the_fleet_is_known():

@@ -59,6 +59,7 @@ class Metrics:
         self._maintenance = gauge(
             "node_maintenance", "1 while the node is in maintenance, with or without a fault."
         )
+        self._cordoned = gauge("node_cordoned", "1 while the Node is cordoned, by anyone.")
         self._fenced = gauge("gpu_fenced", "1 for each GPU that is fenced.", "gpu")
         self._stalled = gauge(
             "pod_stalled", "1 for each pod whose GPUs spin without working.", "namespace", "pod"
@@ -155,6 +156,7 @@ class Metrics:
             self.show_log_source(live.log_source.name if live.log_source else None)
             self.show_views(live.views)
             self.show_failing(live.failing)
+            self._cordoned.set(bool(live.node and live.node.is_cordoned))
             self.drilled_at.set(live.drill.began_at if live.drill else 0)
             self.healing.waiting_for_slot.set(live.waiting_for_slot)
             self.healing.boot_check_waiting.set(live.boot_check is not None)

@@ -17,5 +17,6 @@ class NodeView:
     # It waits for its turn in a rolling maintenance.
     is_queued: bool = False
     shows_fence: bool = False
+    is_cordoned: bool = False
     # Why the probes must keep off the GPUs, as while the driver is upgraded.
     driver_work: str | None = None

@@ -13,6 +13,11 @@ groups:
       notice|queued|drain|reset|reboot\"}[30m]\n) == 1\nunless on (node) last_over_time(gpuwarden_node_maintenance{job=\"\
       gpuwarden\"}[2h]) == 1\n"
     record: node:gpuwarden_agent:missing
+  - expr: "max by (node) (kube_node_status_condition{condition=\"Ready\", status=\"true\"})\nor max\
+      \ by (node) (up{job=\"kubelet\", node!=\"\"})\nor max by (node) (label_replace(\n  up{job=~\"\
+      kubelet|kubernetes-(nodes|cadvisor|nodes-cadvisor)\"}, \"node\", \"$1\", \"instance\", \"(.+)\"\
+      \n))\n"
+    record: node:gpuwarden_machine:up
   - expr: "max by (job, node) (\n  time() + gpuwarden_repair_timeout_seconds{job=\"gpuwarden\"}\n\
       \    and on (node)\n      gpuwarden_healing_step{job=\"gpuwarden\", step=~\"notice|queued|drain|reset|reboot\"\
       } == 1\n  or node:gpuwarden_reboot:deadline\n    and on (node) (node:gpuwarden_agent:away or\
@@ -20,9 +25,9 @@ groups:
       )\nunless on (node) gpuwarden_node_maintenance{job=\"gpuwarden\"} == 1\n"
     record: node:gpuwarden_reboot:deadline
   - expr: "group by (job, node) (\n  last_over_time(gpuwarden_healing_step{job=\"gpuwarden\", step=\"\
-      failed\"}[30m]) == 1\n  or node:gpuwarden_reboot:deadline < time()\n    unless on (node) kube_node_status_condition{condition=\"\
-      Ready\", status=\"true\"} == 1\n)\nunless on (node) last_over_time(gpuwarden_node_maintenance{job=\"\
-      gpuwarden\"}[30m]) == 1\n"
+      failed\"}[30m]) == 1\n  or node:gpuwarden_reboot:deadline < time()\n    unless on (node) node:gpuwarden_machine:up\
+      \ == 1\n)\nunless on (node) last_over_time(gpuwarden_node_maintenance{job=\"gpuwarden\"}[30m])\
+      \ == 1\n"
     record: node:gpuwarden_healing:failed
   - expr: "group by (job, node) (\n  gpuwarden_node_isolated{job=\"gpuwarden\"} == 1\n  or gpuwarden_gpu_fenced{job=\"\
       gpuwarden\"}\n  or gpuwarden_fault_open{job=\"gpuwarden\"}\n  or gpuwarden_fault_xid{job=\"\
@@ -114,14 +119,18 @@ groups:
         it if need be. Once it is back, the agent records the crash. If it is Ready, only the agent
         is down: see GPUAgentDown.'
       runbook_url: '{{ $externalURL }}/alerts?search=GPUNodeDown'
-      summary: '{{ $labels.node }} has stopped answering, and may have crashed.'
+      summary: '{{ if printf `node:gpuwarden_machine:up{node="%s"}` $labels.node | query -}} {{ $labels.node
+        }} has stopped answering, and may have crashed. {{- else -}} The agent on {{ $labels.node
+        }} has stopped answering. Prometheus has nothing else that shows whether the node is down.
+        {{- end }}'
     expr: "group by (job, node, burst) (\n  (ALERTS{alertname=\"GPUNodeDown\"} and on (node) node:gpuwarden_incident:goes_on)\n\
       \  or on (node) (\n    node:gpuwarden_agent:missing * on (job) group_left (burst) job:gpuwarden_burst:label\n\
       \    and on (node) node:gpuwarden_agent:away\n    unless on (node) last_over_time(gpuwarden_build_info{job=\"\
       gpuwarden\"}[3m])\n    unless on (node) last_over_time(gpuwarden_node_isolated{job=\"gpuwarden\"\
-      }[30m]) == 1\n    unless on (node) kube_node_status_condition{condition=\"Ready\", status=\"\
-      true\"} == 1\n    unless on (node) kube_node_spec_unschedulable == 1\n  )\n)\nunless on (node)\
-      \ gpuwarden_node_maintenance{job=\"gpuwarden\"} == 1\n"
+      }[30m]) == 1\n    unless on (node) node:gpuwarden_machine:up == 1\n    unless on (node) (\n\
+      \      kube_node_spec_unschedulable\n      or on (node) last_over_time(gpuwarden_node_cordoned{job=\"\
+      gpuwarden\"}[30m])\n    ) == 1\n  )\n)\nunless on (node) gpuwarden_node_maintenance{job=\"gpuwarden\"\
+      } == 1\n"
     labels:
       severity: critical
   - alert: GPURepeatOffender

@@ -523,6 +523,8 @@ tests:
       - {series: 'gpuwarden_build_info{job="gpuwarden", node="a"}', values: 1x9 stale _x59 1x9}
       - series: gpuwarden_gpu_holder{job="gpuwarden", node="a", namespace="lab", pod="train-0"}
         values: 1x9 stale
+      - {series: 'up{job="kubelet", node="a", instance="10.0.0.1:10250"}', values: 1x9 0x59 1x9}
+      - {series: 'up{job="ipmi", node="a", instance="a"}', values: 1x79}
       - {series: 'up{job="gpuwarden", node="ready"}', values: 1x9 0x59}
       - {series: 'gpuwarden_build_info{job="gpuwarden", node="ready"}', values: 1x9 stale}
       - series: kube_node_status_condition{node="ready", condition="Ready", status="true"}
@@ -551,6 +553,34 @@ tests:
               description: "Pods on its GPUs: none known. Next, run: gpuwarden status a"
               runbook_url: docs/runbook.md#gpunodedown
       - {alertname: GPUNodeDown, eval_time: 71m}
+
+  - name: with no kube-state-metrics, a kubelet that answers or the agent's last word spares a node
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpuwarden", node="operator"}', values: 1x9 0x59}
+      - {series: 'gpuwarden_build_info{job="gpuwarden", node="operator"}', values: 1x9 stale}
+      - {series: 'up{job="kubelet", node="operator", instance="10.0.0.2:10250"}', values: 1x69}
+      - {series: 'up{job="gpuwarden", node="plain"}', values: 1x9 0x59}
+      - {series: 'gpuwarden_build_info{job="gpuwarden", node="plain"}', values: 1x9 stale}
+      - {series: 'up{job="kubernetes-nodes", instance="plain"}', values: 1x69}
+      - {series: 'up{job="gpuwarden", node="cordoned"}', values: 1x9 0x59}
+      - {series: 'gpuwarden_build_info{job="gpuwarden", node="cordoned"}', values: 1x9 stale}
+      - {series: 'gpuwarden_node_cordoned{job="gpuwarden", node="cordoned"}', values: 0x8 1 stale}
+      - {series: 'up{job="gpuwarden", node="a"}', values: 1x9 0x59}
+      - {series: 'gpuwarden_build_info{job="gpuwarden", node="a"}', values: 1x9 stale}
+      - {series: 'gpuwarden_node_cordoned{job="gpuwarden", node="a"}', values: 1x8 0 stale}
+    alert_rule_test:
+      - alertname: GPUNodeDown
+        eval_time: 13m
+        exp_alerts: &only_the_agent
+          - exp_labels: *dead
+            exp_annotations:
+              summary: >-
+                The agent on a has stopped answering. Prometheus has nothing else that shows
+                whether the node is down.
+              description: "Pods on its GPUs: none known. Next, run: gpuwarden status a"
+              runbook_url: docs/runbook.md#gpunodedown
+      - {alertname: GPUNodeDown, eval_time: 60m, exp_alerts: *only_the_agent}
 
   - name: a reboot of ours pages only once it is overdue, and goes on until the node is back
     interval: 1m

@@ -37,7 +37,7 @@ def _as_now(node: Json, config: Config) -> NodeNow:
         gpus,
         is_out=view.shows_fence or marks.is_tainted(node, key_of(node, config)),
         down_since=from_rfc3339(down_since) if down_since else None,
-        is_cordoned=bool(node["spec"].get("unschedulable")),
+        is_cordoned=view.is_cordoned,
         model=makeup.model if makeup else "",
         driver=makeup.driver if makeup else "",
         labels=labels,

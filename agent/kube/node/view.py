@@ -6,7 +6,7 @@ from agent.kube.api.client import Json
 from agent.kube.api.node_fields import labels_of, name_of, taint_keys_of, uid_of
 from agent.kube.api.reference import Reference
 from agent.kube.neighbours.gpu_operator import driver_work
-from agent.kube.node import marks
+from agent.kube.node import cordon, marks
 from agent.kube.workloads.pod_view import GPU
 from agent.state.model import State
 from agent.state.node_view import NodeView
@@ -22,6 +22,7 @@ def view_of(node: Json) -> NodeView:
         taint_keys=frozenset(taint_keys_of(node)),
         is_queued=marks.wish(node, marks.QUEUED) is not None,
         shows_fence=marks.FENCED in labels,
+        is_cordoned=cordon.is_cordoned(node),
         driver_work=driver_work(labels),
     )
 

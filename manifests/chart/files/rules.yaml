@@ -26,6 +26,16 @@ groups:
           ) == 1
           unless on (node) last_over_time(gpuwarden_node_maintenance{job="gpuwarden"}[2h]) == 1
 
+      # 1 if the machine runs, by its Node or else by its kubelet's scrape. Absent if nothing tells.
+      # Other jobs with a node's name will not do, since one may be the exporter of its BMC.
+      - record: node:gpuwarden_machine:up
+        expr: |
+          max by (node) (kube_node_status_condition{condition="Ready", status="true"})
+          or max by (node) (up{job="kubelet", node!=""})
+          or max by (node) (label_replace(
+            up{job=~"kubelet|kubernetes-(nodes|cadvisor|nodes-cadvisor)"}, "node", "$1", "instance", "(.+)"
+          ))
+
       # While a repair is under way, the time by which the agent must be heard from again.
       - record: node:gpuwarden_reboot:deadline
         expr: |
@@ -44,7 +54,7 @@ groups:
           group by (job, node) (
             last_over_time(gpuwarden_healing_step{job="gpuwarden", step="failed"}[30m]) == 1
             or node:gpuwarden_reboot:deadline < time()
-              unless on (node) kube_node_status_condition{condition="Ready", status="true"} == 1
+              unless on (node) node:gpuwarden_machine:up == 1
           )
           unless on (node) last_over_time(gpuwarden_node_maintenance{job="gpuwarden"}[30m]) == 1
 
@@ -163,15 +173,24 @@ groups:
               and on (node) node:gpuwarden_agent:away
               unless on (node) last_over_time(gpuwarden_build_info{job="gpuwarden"}[3m])
               unless on (node) last_over_time(gpuwarden_node_isolated{job="gpuwarden"}[30m]) == 1
-              unless on (node) kube_node_status_condition{condition="Ready", status="true"} == 1
-              unless on (node) kube_node_spec_unschedulable == 1
+              unless on (node) node:gpuwarden_machine:up == 1
+              unless on (node) (
+                kube_node_spec_unschedulable
+                or on (node) last_over_time(gpuwarden_node_cordoned{job="gpuwarden"}[30m])
+              ) == 1
             )
           )
           unless on (node) gpuwarden_node_maintenance{job="gpuwarden"} == 1
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.node }} has stopped answering, and may have crashed."
+          summary: >-
+            {{ if printf `node:gpuwarden_machine:up{node="%s"}` $labels.node | query -}}
+            {{ $labels.node }} has stopped answering, and may have crashed.
+            {{- else -}}
+            The agent on {{ $labels.node }} has stopped answering. Prometheus has nothing else
+            that shows whether the node is down.
+            {{- end }}
           description: >-
             Pods on its GPUs:
             {{ range printf `topk(3, group by (namespace, pod) (last_over_time(gpuwarden_gpu_holder{job="gpuwarden", node="%s"}[10m])))` $labels.node | query | sortByLabel "pod" -}}

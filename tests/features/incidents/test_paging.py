@@ -127,12 +127,17 @@ def test_a_dead_port_is_one_page_and_a_dead_fan_one_ticket(gpu_node, tmp_path):
 
 
 @pytest.mark.real
-def test_a_dead_node_is_one_page(node, gpu_node, tmp_path):
-    with paging(tmp_path, with_job(node), with_job(gpu_node())) as manager:
+def test_a_dead_node_is_one_page_and_a_cordoned_one_is_none(node, gpu_node, new_node, tmp_path):
+    cordoned = new_node().start()
+    cordoned.cluster.kubectl("cordon", cordoned.name)
+    cordoned.wait(lambda: cordoned.metric("node_cordoned"))
+    with paging(tmp_path, with_job(node), with_job(gpu_node()), cordoned) as manager:
+        cordoned.agent.kill()
         node.agent.kill()
         manager.wait(lambda: manager.messages and manager.has("GPUAgentDown"), "all its alerts")
         (page,) = manager.opened("gpu-pager")
     assert names_all(page, node, "stopped answering")
+    assert cordoned.name not in str(page)
 
 
 @pytest.mark.real

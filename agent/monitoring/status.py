@@ -30,6 +30,7 @@ def status_json(state: State, telemetry: Telemetry, kmsg: Path) -> dict[str, obj
         "sources": sources_json(live.views, telemetry.owners),
         "gpus": gpus_json(telemetry),
         "ports": ports_json(telemetry),
+        "unseen_fans": state.baseline.bmc.unseen_fans,
         "testing": state.is_testing,
         "tested_at": rfc3339(state.tested_at) if state.tested_at else None,
         "boot_check": live.boot_check,

@@ -20,6 +20,8 @@ class Makeup:
     # As in "8 x 400 Gb/s", of those that have been active.
     ports: str | None = None
     power_limit_watts: int | None = None
+    # Those that the BMC has shown to be there.
+    fans_and_supplies: int | None = None
     # The slowest card's, in GB/s, in its last CUDA test.
     host_speed: float | None = None
     peer_speed: float | None = None

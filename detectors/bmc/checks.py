@@ -1,5 +1,6 @@
 """The checks on what the BMC says. Pure. The words are those of ipmitool, in lower case."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -28,6 +29,8 @@ _FAILED_STATES = (
     "install error",
 )
 _PRESENT_STATES = ("presence detected", "device present", "transition to running")
+# As in Fan3B, or FAN2_R_Speed.
+_ROTOR = re.compile(r"(?P<slot>\D*\d+)(?P<side>\D+)")
 # By the sensor's type. Fans and supplies are judged by their present state instead.
 _BAD_EVENTS = {
     "Processor": ("ierr", "thermal trip", "frb", "configuration error", "uncorrectable machine"),
@@ -48,6 +51,8 @@ class KnownBmc:
     last_event: str | None = None
     # The bad events since, with when each was first read.
     events: Mapping[str, float] = field(default_factory=dict)
+    # The names of the fans that have never been seen to turn, and that nothing shows to be there.
+    unseen_fans: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,16 +65,37 @@ def learn(known: KnownBmc, reading: Reading, now: float) -> KnownBmc:
     sensors = (*reading.fans, *reading.supplies)
     parts = known.parts & {s.id for s in sensors} if sensors else known.parts
     parts |= {sensor.id for sensor in sensors if _is_present(sensor)}
+    parts |= _stopped_rotors(reading.fans)
+    unseen = tuple(f.name for f in reading.fans if f.id not in parts and _shows_no_speed(f))
     events = {text: at for text, at in known.events.items() if abs(now - at) < _EVENT_SECONDS}
     if reading.events is None:
-        return KnownBmc(parts, known.last_event, events)
+        return KnownBmc(parts, known.last_event, events, unseen)
     for event in _since(known.last_event, reading.events):
         text = f"{event.sensor}: {event.what}"
         if not event.is_asserted:
             events.pop(text, None)
         elif _is_bad(event) and (text in events or len(events) < _MOST_EVENTS_KEPT):
             events[text] = now
-    return KnownBmc(parts, str(reading.events[-1]) if reading.events else "", events)
+    return KnownBmc(parts, str(reading.events[-1]) if reading.events else "", events, unseen)
+
+
+def _stopped_rotors(fans: Sequence[Sensor]) -> set[str]:
+    """A module's second rotor is no empty header if its first turns, as the next one's second does.
+
+    Where the modules have one rotor each, every second one reads 0.
+    """
+    rotors = [(found, fan) for fan in fans if (found := _ROTOR.fullmatch(fan.name))]
+    slots = {found["slot"] for found, fan in rotors if _is_turning(fan)}
+    sides = {found["side"] for found, fan in rotors if _is_turning(fan)}
+    return {
+        fan.id
+        for found, fan in rotors
+        if fan.status in _TOO_LOW and found["slot"] in slots and found["side"] in sides
+    }
+
+
+def _shows_no_speed(fan: Sensor) -> bool:
+    return fan.reading in ("0 RPM", "No Reading")
 
 
 def _since(last: str | None, events: Sequence[Event]) -> Sequence[Event]:
@@ -85,9 +111,12 @@ def _is_bad(event: Event) -> bool:
     return event.what.lower().startswith(next(bad, ()))
 
 
+def _is_turning(sensor: Sensor) -> bool:
+    return sensor.reading.endswith("RPM") and (sensor.value or 0) > 0
+
+
 def _is_present(sensor: Sensor) -> bool:
-    is_turning = sensor.reading.endswith("RPM") and (sensor.value or 0) > 0
-    return is_turning or any(state in _PRESENT_STATES for state in sensor.states)
+    return _is_turning(sensor) or any(state in _PRESENT_STATES for state in sensor.states)
 
 
 def _has_failed_state(sensor: Sensor) -> bool:

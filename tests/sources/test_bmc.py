@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from agent.commands.cluster.oddities import oddities
 from agent.state.fitness import flaws_of, slows_jobs
 from tests.testbed.bmc import VENDORS, Bmc
 
@@ -77,6 +78,29 @@ def test_a_failed_part_degrades_and_is_named_until_it_is_mended(
     assert not (bench.isolated or slows_jobs(bench.state))
     bmc.mend()
     assert not flaws_of(bench.poll(3).state)
+
+
+@pytest.mark.parametrize(
+    ("other_rear", "is_dead"), [("ok | 7.1 | 7080", True), ("lcr | 7.1 | 0", False)]
+)
+def test_a_rotor_that_died_before_the_install_is_told_from_a_module_with_one(
+    bench, server, other_rear, is_dead
+):
+    bmc = server()
+    bmc.change("ok  |  7.1 | 7080 RPM", "lcr |  7.1 | 0 RPM")
+    bmc.add_fans("Fan4A | 36h | ok | 7.1 | 7320 RPM", f"Fan4B | 37h | {other_rear} RPM")
+    state = bench.start(NO_NVML).poll(2).state
+    assert ("Fan3B: 0 RPM" in (flaws_of(state) or "")) == is_dead
+    assert state.baseline.bmc.unseen_fans == (() if is_dead else ("Fan3B", "Fan4B"))
+
+
+def test_a_node_with_a_fan_that_never_turned_stands_out_among_its_like(bench, gpus, server):
+    bmc = server("supermicro")
+    lacking = bench.start().poll(2).state.makeup
+    bmc.change("lnr | 29.5 | 0 RPM", "ok  | 29.5 | 3800 RPM")
+    whole = bench.poll(2).state.makeup
+    (odd,) = oddities({"a": whole, "b": lacking, "c": whole}, {})
+    assert odd.describe().startswith("b: 3 fans and power supplies, where most nodes")
 
 
 def test_a_second_part_that_fails_is_named_too(bench, server):

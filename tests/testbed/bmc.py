@@ -86,6 +86,10 @@ class Bmc:
         )
         path.write_text(path.read_text().replace(old, new, 1))
 
+    def add_fans(self, *lines):
+        with (self._folder / "fans").open("a") as fans:
+            fans.writelines(f"{line}\n" for line in lines)
+
     def log(self, *words):
         self._records += 1
         with (self._folder / "log").open("a") as log:

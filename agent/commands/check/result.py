@@ -125,8 +125,14 @@ def _what_was_read(source: str, status: Status) -> str:
         active = sum(port["active"] for port in status["ports"])
         return f"{active} of {len(status['ports'])} ports are active."
     if source == Kind.BMC:
-        return "Fans and power supplies."
+        return f"Fans and power supplies.{_about_unseen(status['unseen_fans'])}"
     return "Its health watches." if source == Kind.DCGM else "It has passed."
+
+
+def _about_unseen(fans: Sequence[str]) -> str:
+    if not fans:
+        return ""
+    return f" These do not turn, and may be empty headers or dead fans: {', '.join(fans)}."
 
 
 def _finding_rows(status: Status) -> list[Row]:

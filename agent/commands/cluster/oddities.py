@@ -15,6 +15,7 @@ _TRAITS = {
     "nvlinks": "NVLink count {}",
     "ports": "ports {}",
     "power_limit_watts": "power limit {} W",
+    "fans_and_supplies": "{} fans and power supplies",
 }
 _SPEEDS = {"host_speed": "host copies at {} GB/s", "peer_speed": "peer copies at {} GB/s"}
 # Of the median. A far NUMA node can slow one test's host copies by a third.

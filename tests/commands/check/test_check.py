@@ -87,6 +87,13 @@ def test_a_failed_fan_and_a_pending_remap_degrade(machine, gpus, check):
     assert {("bmc", "degraded"), ("nvml", "degraded")} <= grades(done)
 
 
+def test_fans_that_do_not_turn_and_may_be_empty_headers_are_named(machine, check):
+    Bmc(machine, "supermicro")
+    done = check("--json")
+    assert verdict(done) == (0, "ok")
+    assert "empty headers or dead fans: FAN4, SYS_FAN1." in done.stdout
+
+
 @pytest.mark.parametrize(("switched_off", "code"), [(False, 1), (True, 0)])
 def test_a_port_that_died_before_the_check_is_seen(machine, check, switched_off, code):
     dead = {"active": False, "words": 10**10, "roce": True, "switched_off": switched_off}

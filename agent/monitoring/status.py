@@ -102,6 +102,8 @@ def gpus_json(telemetry: Telemetry) -> list[dict[str, object]]:
             "index": card.index,
             "model": card.model or None,
             "answers": pci in answering if telemetry.nvml else None,
+            "pcie_width": answering[pci].pcie_width if pci in answering else None,
+            "pcie_max_width": answering[pci].pcie_max_width if pci in answering else None,
             "pods": _pod_names(owners.holders(pci)),
             "dcgm": {
                 watch: _RESULTS.get(result, "fail")

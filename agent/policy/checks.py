@@ -100,6 +100,9 @@ GPU_CHECKS: Table[GpuCase] = {
         _REPORT, _MANUAL, 2, "NVML calls its InfoROM corrupt", "It no longer does")),
     "nvlink_down": (nvml.nvlink_down, Check(
         _ISOLATE, _RESET, 6, "A link that has been seen up is down", "All such links are up")),
+    "nvlink_never_up": (nvml.nvlink_never_up, Check(
+        _REPORT, _MANUAL, 6, "On an HGX board, a link has never been up", "It is up, or "
+        "`clear` or `expect.nvlinks` accepts it")),
     "expected_nvlinks": (nvml.expected_nvlinks, Check(
         _ISOLATE, _NONE, 6, "Fewer of its links are up than `expect.nvlinks`", "Enough are up")),
     "nvlink_errors": (nvml.nvlink_errors, Check(
@@ -155,6 +158,9 @@ NODE_CHECKS: Table[NodeCase] = {
         "unregistered in a way that can be normal", "None of this holds")),
     "expected_gpus": (nvml.expected_gpus, Check(
         _ISOLATE, _NONE, 3, "The node has fewer GPUs than `expect.gpus`", "It has enough")),
+    "board_incomplete": (nvml.board_incomplete, Check(
+        _REPORT, _MANUAL, 3, "An HGX board shows 3, 5, 6 or 7 GPUs", "It shows all, or "
+        "`clear` or `expect.gpus` accepts it")),
     "gpus_not_allocatable": (nvml.gpus_not_allocatable, Check(
         _REPORT, _REBOOT, 12, "The Node offers fewer `nvidia.com/gpu` than it has",
         "It offers all")),

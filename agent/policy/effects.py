@@ -18,6 +18,7 @@ _HARMLESS: dict[Kind, set[str | int]] = {
         "row_remap_pending",
         "page_retirement_pending",
         "inforom",
+        "board_incomplete",
         "gpus_not_allocatable",
     },
     # The GPUs' own checks tell whether they run hot or short of power.
@@ -37,6 +38,7 @@ _SLOWING: dict[Kind, set[str | int]] = {
         "pcie_replays_elevated",
         "fabric_degraded",
         "peer_access",
+        "nvlink_never_up",
         "slow_clock",
     },
     Kind.DCGM: {3, 10},

@@ -25,6 +25,7 @@ from detectors.nvml.checks import GpuCase, NodeCase
 from detectors.nvml.inventory import Circumstances, Inventory, KnownGpu, learned, roll_call
 from detectors.nvml.reading import AMBIGUOUS, LOST, Error, Gpu, Reading
 from detectors.nvml.recoveries import RecoveryLog
+from detectors.nvml.wiring import unwired_links
 from detectors.owners.devices import Card
 from detectors.owners.registry import Holder, Owners
 from detectors.pci import Bus, BusGpu
@@ -155,6 +156,7 @@ class NvmlSource:
                 beside_mig,
                 self._recoveries.of(gpu, self._clock.monotonic()),
                 tuple(g for g in gpus if pod and g is not gpu and pods.get(g.pci) == pod),
+                unwired_links(gpu, gpus) if gpu.links_down and not inventory.is_accepted else 0,
             )
             check_gpu(sweep, self._judge.policy, case)
         if reading and all_answered:
@@ -165,7 +167,9 @@ class NvmlSource:
         for pci in lent:
             sweep.passing[Kind.NVML, "gpu_missing", pci] = True
         whole = self._node_case(attempt, gpus if reading else None, state)
-        whole = replace(whole, expected=expected, lent=len(lent))
+        whole = replace(
+            whole, expected=expected, lent=len(lent), needs_whole_board=not inventory.is_accepted
+        )
         for name, result in self._judge.policy.run(Kind.NVML, NODE_CHECKS, whole):
             sweep.note(Kind.NVML, name, result)
         if reading:

@@ -39,6 +39,11 @@ class Baseline:
         inventory = Inventory(driver=self.inventory.driver)
         return replace(self, inventory=inventory, known_ports={}, serving_ports={}, bmc=KnownBmc())
 
+    def accepted(self) -> "Baseline":
+        """What the next polls find is the norm."""
+        blank = self.unlearnt()
+        return replace(blank, inventory=replace(blank.inventory, is_accepted=True))
+
     def with_line(self, finding: Finding) -> "Baseline":
         if finding.kind is not Kind.XID or finding.pci is None:
             return self

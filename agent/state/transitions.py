@@ -212,7 +212,7 @@ def forgotten(state: State) -> State:
     if state.returned_at and not state.isolation:
         blank = replace(blank, returned_at=0.0)
     blank = replace(without_test_results(blank), degraded=(), known_cards=())
-    return replace(blank, baseline=state.baseline.unlearnt())
+    return replace(blank, baseline=state.baseline.accepted())
 
 
 def repaired(state: State, steering: Steering, loaded: State | None = None) -> State:

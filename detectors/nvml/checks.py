@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from detectors.expectation import NOTHING, Expectation
-from detectors.nvml import clocks, reading
+from detectors.nvml import clocks, reading, wiring
 from detectors.nvml.fabric import failure, is_rerouted, is_settled, shortcoming
 from detectors.nvml.inventory import KnownGpu
 from detectors.nvml.reading import AMBIGUOUS, DRAIN_P2P, LOST, SELF_CLEARING, Error, Gpu, Topic
@@ -43,6 +43,8 @@ class GpuCase:
     recoveries: Recoveries = field(default_factory=Recoveries)
     # The other GPUs of the pod that has this one to itself.
     of_same_pod: tuple[Gpu, ...] = ()
+    # One bit for each link that is down, though its board should have wired it.
+    unwired_links: int = 0
 
     @property
     def is_busy(self) -> bool:
@@ -74,6 +76,8 @@ class NodeCase:
     expected: Expectation = NOTHING
     # GPUs on the bus that NVML is not meant to see.
     lent: int = 0
+    # Not for a paste, which may show only some GPUs, or for a node that an operator has accepted.
+    needs_whole_board: bool = False
 
 
 def _if(wrong: int | None, text: str) -> CheckResult:
@@ -204,9 +208,21 @@ def nvlink_down(case: GpuCase, _: float) -> CheckResult:
     if down := expected & gpu.links_down:
         if _may_have_links_down(case):
             return None
-        numbers = ", ".join(str(link) for link in range(down.bit_length()) if down >> link & 1)
-        return f"NVLink {numbers} went down"
+        return f"NVLink {_numbers(down)} went down"
     return PASS if expected & gpu.links_up == expected else None
+
+
+def nvlink_never_up(case: GpuCase, _: float) -> CheckResult:
+    down = case.unwired_links & ~case.known.links
+    if not down or case.beside_mig or case.expected.nvlinks:
+        return PASS
+    if not case.has_all_peers or _may_have_links_down(case):
+        return None
+    return f"its board wires all its links, but NVLink {_numbers(down)} has never been up"
+
+
+def _numbers(links: int) -> str:
+    return ", ".join(str(link) for link in range(links.bit_length()) if links >> link & 1)
 
 
 def expected_nvlinks(case: GpuCase, _: float) -> CheckResult:
@@ -261,7 +277,10 @@ def pcie_width(case: GpuCase, _: float) -> CheckResult:
 def pcie_width_below_twins(case: GpuCase, _: float) -> CheckResult:
     if case.known.own_width >= case.known.widest:
         return PASS
-    return _narrower_than(case.known.widest, case, "like another card of its model")
+    width, widest = case.gpu.pcie_width, case.known.widest
+    if width and width < widest and not case.is_busy and wiring.keeps_its_lanes(case.gpu):
+        return f"its PCIe link is x{width}, not x{widest} like another card of its model"
+    return _narrower_than(widest, case, "like another card of its model")
 
 
 def expected_pcie_width(case: GpuCase, _: float) -> CheckResult:
@@ -367,6 +386,20 @@ def expected_gpus(case: NodeCase, _: float) -> CheckResult:
     # One that is known and does not answer has a fault of its own.
     found = len(case.gpus) + case.lent
     return _if(found < case.expected.gpus, f"expected {case.expected.gpus} GPUs, and found {found}")
+
+
+def board_incomplete(case: NodeCase, _: float) -> CheckResult:
+    if not (case.gpus and all(gpu.answered for gpu in case.gpus)):
+        return None
+    found = sum(bool(wiring.wired_links(gpu)) for gpu in case.gpus)
+    if (
+        not case.needs_whole_board
+        or case.expected.gpus
+        or case.lent
+        or not wiring.is_odd_share(found)
+    ):
+        return PASS
+    return f"it has {found} GPUs of a model whose boards have 4 or 8, so one may be missing"
 
 
 def gpus_not_allocatable(case: NodeCase, _: float) -> CheckResult:

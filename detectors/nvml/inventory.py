@@ -38,9 +38,12 @@ class Inventory:
     contained: Mapping[str, int] = field(default_factory=dict)
     # Tells one load of the kernel module from the next. 0 if unknown.
     module_load: int = 0
+    # An operator has said that the node is meant to be as it is, whatever its board could have.
+    is_accepted: bool = False
 
     def rebooted(self) -> "Inventory":
-        return Inventory({pci: replace(gpu, excused=0) for pci, gpu in self.gpus.items()})
+        gpus = {pci: replace(gpu, excused=0) for pci, gpu in self.gpus.items()}
+        return Inventory(gpus, is_accepted=self.is_accepted)
 
     def with_contained_error(self, pci: str) -> "Inventory":
         if len(self.contained) >= _MAX_GPUS:

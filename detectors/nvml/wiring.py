@@ -1,4 +1,4 @@
-"""Which NVLinks a GPU should have up, where no earlier reading tells. Pure."""
+"""What a GPU and its board should have, where no earlier reading tells. Pure."""
 
 import re
 from collections.abc import Collection
@@ -7,6 +7,9 @@ from detectors.nvml.reading import Gpu
 
 # Models that are soldered to a board which wires all their links. A PCIe card needs a bridge.
 _LINKS_BY_MODEL = {r"\bA100-SXM": 12, r"\bH100 80GB HBM3|\bH200$|\bG?B[23]00\b": 18}
+_WHOLE_BOARD = 8
+# In published readings these have all their lanes while idle. Small cards, such as the L4, do not.
+_KEEPS_ITS_LANES = re.compile(r"\b(?:A100|A40|L40S|H100|H200|B[23]00)\b")
 
 
 def wired_links(gpu: Gpu) -> int:
@@ -19,3 +22,20 @@ def missing_links(gpu: Gpu, gpus: Collection[Gpu]) -> int:
         return 0
     most = max(other.links_up.bit_count() for other in gpus if other.model == gpu.model)
     return gpu.links_down if gpu.links_up.bit_count() < most else 0
+
+
+def unwired_links(gpu: Gpu, gpus: Collection[Gpu]) -> int:
+    """As `missing_links`, and on a whole board those that all lack, as behind a dead switch."""
+    is_whole = sum(other.model == gpu.model for other in gpus) >= _WHOLE_BOARD
+    if is_whole and gpu.links_up.bit_count() < wired_links(gpu):
+        return gpu.links_down
+    return missing_links(gpu, gpus)
+
+
+def is_odd_share(count: int) -> bool:
+    """Boards, and the parts of them that Fabric Manager gives to virtual machines, go by twos."""
+    return count.bit_count() > 1
+
+
+def keeps_its_lanes(gpu: Gpu) -> bool:
+    return bool(_KEEPS_ITS_LANES.search(gpu.model))

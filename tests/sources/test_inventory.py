@@ -99,6 +99,35 @@ def test_clear_accepts_the_node_as_it_is_now(bench, gpus):
     assert bench.poll(10).failing == set()
 
 
+def test_what_a_board_lacked_at_the_install_degrades_until_it_is_accepted(bench, gpus):
+    gpus.set(1, **link_states(0, [2]))
+    vanish(gpus)
+    assert bench.start().poll(6).failing == {
+        ("board_incomplete", None),
+        ("nvlink_never_up", OTHER_GPU),
+    }
+    assert not bench.isolated
+    bench.clear()
+    assert bench.polls_raise_nothing(7)
+    assert bench.reboot().polls_raise_nothing(7)
+
+
+@pytest.mark.parametrize(
+    ("count", "values", "config"),
+    [
+        (4, link_states(0, range(6)), ""),
+        (3, {"model": "NVIDIA L40S", **link_states(None)}, ""),
+        (3, {}, "expect: {gpus: 3}"),
+        (8, link_states(0, [17]), "expect: {nvlinks: 17}"),
+    ],
+)
+def test_a_machine_that_is_meant_to_have_less_than_a_board_raises_nothing(
+    bench, machine, count, values, config
+):
+    Gpus(machine.root, count).set_all(**values)
+    assert bench.start(config).polls_raise_nothing(7)
+
+
 def test_clear_does_not_hide_what_the_driver_still_says(bench, gpus):
     gpus.set(0, remap_failed=1)
     bench.start().poll().clear()

@@ -119,7 +119,7 @@ def test_a_healthy_node_with_every_harmless_oddity_raises_nothing(bench, gpus):
 
 
 def test_a_card_without_a_bridge_and_a_board_that_is_always_narrow_raise_nothing(bench, gpus):
-    gpus.set_all(pcie_width=1, fabric_state=0, **BUSY, **link_states(0))
+    gpus.set_all(model="NVIDIA H100 PCIe", pcie_width=1, fabric_state=0, **BUSY, **link_states(0))
     assert bench.start().poll(20).failing == set()
 
 

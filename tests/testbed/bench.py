@@ -91,7 +91,7 @@ class Bench:
         """As the device plugin would."""
         counts = {"capacity": gpus, "allocatable": allocatable}
         status = {part: {"nvidia.com/gpu": str(count)} for part, count in counts.items()}
-        set_live(self.core.store, node=view_of({"metadata": {}, "status": status}))
+        set_live(self.core.store, node=view_of({"metadata": {}, "spec": {}, "status": status}))
         return self
 
     def clear(self):

@@ -120,13 +120,25 @@ def _log_row(log: Status) -> Row:
 def _what_was_read(source: str, status: Status) -> str:
     if source == Kind.NVML:
         models = Counter(gpu["model"] or "GPU" for gpu in status["gpus"] if gpu["answers"])
-        return f"{', '.join(f'{count} x {model}' for model, count in models.items()) or 'No GPU'}."
+        found = ", ".join(f"{count} x {model}" for model, count in models.items()) or "No GPU"
+        return f"{found}.{_about_narrow(status['gpus'])}"
     if source == Kind.NETWORK:
         active = sum(port["active"] for port in status["ports"])
         return f"{active} of {len(status['ports'])} ports are active."
     if source == Kind.BMC:
         return f"Fans and power supplies.{_about_unseen(status['unseen_fans'])}"
     return "Its health watches." if source == Kind.DCGM else "It has passed."
+
+
+def _about_narrow(gpus: Sequence[Status]) -> str:
+    narrow = [
+        f"{gpu['pci']} (x{gpu['pcie_width']} of x{gpu['pcie_max_width']})"
+        for gpu in gpus
+        if gpu["pcie_width"] and gpu["pcie_width"] < (gpu["pcie_max_width"] or 0)
+    ]
+    if not narrow:
+        return ""
+    return f" Narrow PCIe links, as in a narrow slot or on some idle cards: {', '.join(narrow)}."
 
 
 def _about_unseen(fans: Sequence[str]) -> str:

@@ -101,13 +101,34 @@ def test_a_port_that_died_before_the_check_is_seen(machine, check, switched_off,
     assert check().returncode == code
 
 
-def test_links_that_only_one_gpu_lacks_are_seen_with_no_past(gpus, check):
+def test_links_that_one_gpu_or_a_whole_board_lacks_are_seen_with_no_past(gpus, check):
     gpus.set_all(**link_states(0, range(6)))
-    assert verdict(check("--json")) == (0, "ok")
+    done = check("--json")
+    assert (verdict(done), "nvlink_never_up" in done.stdout) == ((0, "degraded"), True)
     gpus.set(3, **link_states(0))
     assert (verdict(done := check("--json")), "nvlink_down" in done.stdout) == ((1, "out"), True)
     gpus.slice(3, 1)
     assert verdict(check("--json")) == (0, "ok")
+
+
+def test_a_card_that_has_left_the_bus_is_seen_with_no_past(gpus, check):
+    gpus.unlist(5)
+    gpus.take_off_bus(ADDRESSES[5])
+    done = check("--json")
+    assert (verdict(done), "it has 7 GPUs" in done.stdout) == ((0, "degraded"), True)
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"), [("NVIDIA H100 80GB HBM3", "degraded"), ("NVIDIA L4", "ok")]
+)
+def test_a_narrow_idle_link_is_named_and_degrades_a_card_that_never_narrows(
+    gpus, check, model, expected
+):
+    gpus.set_all(model=model)
+    gpus.set(2, pcie_width=8)
+    done = check("--json")
+    assert verdict(done) == (0, expected)
+    assert re.search(f"{ADDRESSES[2]}.*x8", done.stdout)
 
 
 def test_a_threshold_counts_only_if_it_lasts(machine, check):

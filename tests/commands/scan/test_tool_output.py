@@ -90,10 +90,11 @@ SAMPLES = [
     ),
     (NCCL, "job_network_error", "restart"),
 ]
+L4 = {"model": "NVIDIA L4"}
 HEALTHY = [
     smi_query({}, {}),
     smi_xml({}, {}),
-    smi_query({"width": "4x"}, {"slowdown": "N/A", "ecc": "N/A", "fabric": "N/A"}),
+    smi_query(L4 | {"width": "4x"}, L4 | {"slowdown": "N/A", "ecc": "N/A", "fabric": "N/A"}),
     smi_query({"fabric_status": "[N/A]"}, {"fabric_status": "Insufficient Permissions"}),
     smi_query({"slowdown": "5 C"}),
     smi_links(*[18] * 8),

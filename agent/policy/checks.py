@@ -18,6 +18,7 @@ from detectors.nvml.reading import DRAIN_P2P
 from detectors.sweep import CheckResult
 
 RECOVERY_CHECK = "recovery_action"
+HUNG_CHECK = "driver_hung"
 # These compare the node with `expect`, which may be wrong, so they call for no repair. If a part
 # that the node once had is lost, another check fails too, and that one has a repair.
 EXPECT_CHECKS = "expected_gpus", "expected_nvlinks", "expected_pcie_width", "expected_ports"

@@ -21,6 +21,8 @@ class Vision(StrEnum):
 class View:
     vision: Vision
     problem: str | None = None
+    # It was asked, and hung or crashed.
+    is_stalled: bool = False
 
 
 KERNEL_LOG = "kernel log"

@@ -101,7 +101,7 @@ class NvmlSource:
         self._keep_as_evidence(attempt.reading, problem, was_faulty, asked_at)
         if attempt.missed and not attempt.crashed:
             problem = f"{problem} A workload that pins much host memory can cause this."
-        return View(Vision.BLIND, problem) if problem else View(Vision.WATCHING)
+        return View(Vision.BLIND, problem, attempt.missed) if problem else View(Vision.WATCHING)
 
     def release(self) -> None:
         self._probe.stop()

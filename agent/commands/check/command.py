@@ -14,6 +14,7 @@ from agent.commands.check.inspection import Inspection
 from agent.commands.check.result import Result, Status, result_of
 from agent.commands.node import load, readings
 from agent.commands.slurm.health_check import HealthCheck
+from agent.commands.slurm.stall import Stall
 from agent.config.options import HostOptions
 from agent.config.schema import Config
 from agent.console import flags
@@ -73,7 +74,10 @@ def main(options: Options, config: Config) -> int:
     slurm_did = None
     if options.slurm:
         health_check = HealthCheck(options.node_name, options.state_dir / "slurm", config.fleet)
-        result, state = _judge(options, config, agent, health_check.begin(), health_check.folder)
+        state, stall = health_check.begin(), Stall(health_check.folder)
+        config = stall.judging_with(config)
+        result, state = _judge(options, config, agent, state, health_check.folder)
+        stall.note(state)
         slurm_did = health_check.finish(result, state)
     else:
         state = State(options.node_name, origin="check")

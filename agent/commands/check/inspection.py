@@ -149,8 +149,11 @@ class Inspection:
     def _poll_until_sure(self, name: str, poller: Poller) -> None:
         for count in range(1, _MOST_POLLS + 1):
             poller.poll_now()
-            vision = self.store.get().live.views[name].vision
-            if vision in (Vision.BLIND, Vision.OFF):
+            view = self.store.get().live.views[name]
+            vision = view.vision
+            # A blind source can still tell something, as when a lost GPU keeps NVML from starting.
+            is_mute = vision is Vision.BLIND and (view.is_stalled or not self._doubts_of(name))
+            if is_mute or vision is Vision.OFF:
                 return
             if self._has_no_past and name == Kind.NETWORK:
                 self._learn_dead_ports()

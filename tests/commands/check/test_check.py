@@ -7,7 +7,7 @@ import pytest
 
 from tests.testbed import driver, ports
 from tests.testbed.bmc import Bmc
-from tests.testbed.gpus import ADDRESSES, link_states
+from tests.testbed.gpus import ADDRESSES, LOST, link_states
 from tests.testbed.node import GPUWARDEN, environment
 from tests.testbed.processes import AS_ROOT, free_port
 from tests.testbed.tools import Tools
@@ -156,6 +156,11 @@ def test_a_driver_that_does_not_answer_ends_it_with_cannot_tell(machine, gpus, c
     finally:
         gpus.misbehave()
     assert (verdict(done), ("nvml", "unknown") in grades(done)) == ((2, "unknown"), True)
+
+
+def test_a_lost_gpu_that_keeps_nvml_from_starting_is_out(gpus, check):
+    gpus.misbehave(init=LOST)
+    assert verdict(check("--json")) == (1, "out")
 
 
 def test_a_fatal_xid_outranks_a_source_that_is_blind(machine, gpus, check):

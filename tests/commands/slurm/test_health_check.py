@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import time
 
@@ -182,6 +183,27 @@ def test_a_soft_fault_drains_only_once_it_has_lasted_as_long_as_the_agent_waits(
     saved["ledger"]["faults"][0]["since"] -= 120
     file.write_text(json.dumps(saved))
     assert "drained n1" in node.check(slow, GPUWARDEN_NVML_INTERVAL="").stdout
+
+
+def test_a_driver_that_hangs_in_every_run_for_twenty_minutes_drains_the_node(node):
+    def check_after(seconds):
+        for path in node.machine.directory.glob("state/slurm/stalled-*"):
+            os.utime(path, (path.stat().st_mtime - seconds,) * 2)
+        return node.check(GPUWARDEN_NVML_TIMEOUT="1s").returncode
+
+    assert node.check().returncode == 0
+    node.gpus.misbehave(hang=1)
+    assert [check_after(seconds) for seconds in (0, 600)] == [2, 2]
+    node.gpus.misbehave()
+    assert node.check().returncode == 0
+    node.gpus.misbehave(hang=1)
+    # Neither the stall that ended counts, nor the time in which no check ran.
+    assert [check_after(seconds) for seconds in (600, 3600, 600, 500)] == [2, 2, 2, 2]
+    assert node.seen[0] == "idle"
+    assert (check_after(120), node.seen[0]) == (1, "idle+drain")
+    assert "driver_hung" in node.seen[1]
+    node.gpus.misbehave()
+    assert (node.check().returncode, node.seen[0]) == (0, "idle")
 
 
 def test_a_check_that_is_killed_just_after_its_drain_still_owns_it(slurm, node):

@@ -49,6 +49,11 @@ _NO_HANDLE = re.compile(
     rf"(?:{PCI}: )?"
     r"(?P<why>Unknown Error|GPU is lost)"
 )
+# The command, or a container's prompt before it.
+_IN_CONTAINER = re.compile(
+    r"\b(?:(?:docker|podman|nerdctl)(?: compose)? (?:run|exec)|kubectl .{0,200}exec) "
+    r"|\w@[0-9a-f]{12}:"
+)
 _INFOROM = re.compile(rf"WARNING: infoROM is corrupted at gpu {PCI}")
 _LINK = re.compile(r"Link (\d{1,2}): (?:(<inactive>)|[\d.]+ GB/s)")
 _TAG = re.compile(r'<gpu id="[^"<]*"|<(\w+)>(?:([^<]*)</\w+>)?')
@@ -133,6 +138,8 @@ class _Shown:
     fragment: int = 0
     # The values that read ERR! in the table, though the GPU answers.
     errors: tuple[str, ...] = ()
+    # A container that is badly set up gets an unknown error from a healthy GPU.
+    fails_in_container: bool = False
 
 
 @dataclass(slots=True)
@@ -149,6 +156,8 @@ class Printout:
             gpu = entry.gpu
             if entry.errors:
                 yield gpu, f"it reads ERR! for its {', '.join(entry.errors)}", entry.line
+            if entry.fails_in_container:
+                yield gpu, "a container cannot open it. Run nvidia-smi on the host", entry.line
             # On these boards not every link need be wired, so only its peers tell.
             has_fewer = gpu.links_down and gpu.links_up.bit_count() < max(link_counts)
             if has_fewer and "SXM" in gpu.model and not wired_links(gpu):
@@ -185,12 +194,15 @@ class SmiOutput:
         self._table = smi_table.Table()
         self._fragments = 0
         self._has_named_a_gpu = False
+        self._is_in_container = False
         self._line = 0
 
     def take(self, line: str, number: int, file: str | None = None) -> str | None:
         """Returns the name of the format, for a line that shows which it is."""
         self._file = file
         self._line = number
+        if "nvidia-smi" in line:
+            self._is_in_container = bool(_IN_CONTAINER.search(line[:1000]))
         if row := self._table.take(line):
             self._take_row(row)
             return "nvidia-smi"
@@ -206,7 +218,11 @@ class SmiOutput:
         if (found := _NO_HANDLE.match(line)) and (found["pci"] or found["index"]):
             gpu = Gpu(pci=pci_address(found["pci"])) if found["pci"] else Gpu(int(found["index"]))
             error = Error.GPU_IS_LOST if found["why"] == "GPU is lost" else _UNKNOWN_ERROR
-            self._kept(_Shown(gpu, number)).gpu.error = error
+            shown = self._kept(_Shown(gpu, number))
+            if self._is_in_container and error == _UNKNOWN_ERROR:
+                shown.fails_in_container = True
+            else:
+                shown.gpu.error = error
             return "nvidia-smi"
         if found := _LISTED.match(line):
             gpu = Gpu(int(found[1]), uuid=found[3], model=printable(found[2]))
@@ -222,6 +238,7 @@ class SmiOutput:
     def end_file(self) -> None:
         self._end_gpu()
         self._has_named_a_gpu = False
+        self._is_in_container = False
         self._heading = self._period = ""
 
     def _take_row(self, row: smi_table.Row) -> None:

@@ -30,6 +30,10 @@ _AFTER_FAILED_REMAP = (
     "After Xid 64, look at nvidia-smi -q. If it says 'Remapping Failure Occurred: Yes', no reset "
     "helps: replace the card or, in a cloud, the instance."
 )
+_UNLESS_IN_CONTAINER = (
+    "If nvidia-smi ran in a container, run it on the host first. A badly set up container gets the "
+    "same error from a healthy GPU."
+)
 _NOTHING_RECOGNISED = (
     "UNRECOGNISED: this says nothing about any GPU. scan reads kernel logs, nvidia-smi, "
     "dcgmi diag, Fabric Manager's log and bug reports."
@@ -282,6 +286,8 @@ def _advice(tally: Tally, counts: Counts) -> str:
         notes += ["What to do: restart the workload. If it recurs on other GPUs, suspect its code."]
     if any((finding.kind, finding.code) == _REMAP_FAILED for finding in findings):
         notes.append(_AFTER_FAILED_REMAP)
+    if any(f.rule == "gpu_unresponsive" for f in findings):
+        notes.append(_UNLESS_IN_CONTAINER)
     could_not_start = (f.kind is Kind.INIT_FAILED or f.rule == "firmware_missing" for f in findings)
     if not open_faults and any(could_not_start):
         notes.append("A GPU that the driver could not start is unusable: check nvidia-smi.")

@@ -44,6 +44,7 @@ SWITCH_ERROR = (
     "detected NVSwitch fatal error 20034 on fid 0 on NVSwitch pci bus id 00000000:C4:00.0"
 )
 NCCL = "gpu-a:12:34 [0] transport/net_ib.cc:1 NCCL WARN NET/IB : Got completion with error 12\n"
+NO_HANDLE = f"Unable to determine the device handle for GPU0000{driver.GPU[4:]}.0: Unknown Error\n"
 SAMPLES = [
     (smi_query({}, {"brake": "Active"}), "hardware_slowdown", "isolate"),
     (smi_xml({}, {"brake": "Active"}), "hardware_slowdown", "isolate"),
@@ -56,6 +57,10 @@ SAMPLES = [
     (
         "Unable to determine the device handle for GPU1: Unknown Error\n",
         *("gpu_unresponsive", "isolate"),
+    ),
+    *(
+        (f"{command} nvidia-smi -L\n{NO_HANDLE}", "smi_warning", "ignore")
+        for command in ("$ docker run --gpus all cuda", "kubectl exec a --", "root@0f3a9c41d2be:/#")
     ),
     ("No devices were found\n", "smi_failed", "ignore"),
     (diag_output(failing=1), "diag_failed", "isolate"),
@@ -211,3 +216,12 @@ def test_the_config_tunes_these_checks_too():
 )
 def test_quoted_or_harmless_words_of_a_program_are_nothing(line):
     assert findings(line) == set()
+
+
+def test_an_error_in_a_container_does_not_excuse_the_same_on_the_host(gpuwarden, tmp_path):
+    in_container = f"$ docker run cuda nvidia-smi\n{NO_HANDLE}"
+    (path := tmp_path / "paste").write_text(in_container)
+    done = gpuwarden("scan", path)
+    assert (done.returncode, "container cannot open" in done.stdout) == (0, True)
+    path.write_text(f"{in_container}$ nvidia-smi\n{NO_HANDLE}")
+    assert gpuwarden("scan", path).returncode == 1

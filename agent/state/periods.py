@@ -4,8 +4,9 @@ Their times all have one spelling, so they compare as text.
 """
 
 from dataclasses import replace
+from itertools import combinations
 
-from agent.runtime.times import from_rfc3339
+from agent.runtime.times import from_rfc3339, rfc3339
 from agent.state.incident import MAX_PERIODS, Incident, Period
 from agent.state.model import State
 
@@ -62,9 +63,26 @@ def joined(*parts: Periods) -> Periods:
             result.append(period)
     # A fault that flaps for hours must not make the record grow without end.
     while len(result) > MAX_PERIODS:
-        first, second = result[:2]
-        result[:2] = [replace(first, ended=second.ended, gpus_out=mean_gpus_out((first, second)))]
+        result = [*_with_two_merged(result[:-1]), result[-1]]
     return tuple(result)
+
+
+def _with_two_merged(closed: list[Period]) -> list[Period]:
+    """Moves one up to the nearest like one before it, so that the GPU-hours stay the same."""
+    times = [(from_rfc3339(p.started), from_rfc3339(p.ended or p.started)) for p in closed]
+    kinds = [replace(period, started="", ended=None) for period in closed]
+
+    def cost(pair: tuple[int, int]) -> tuple[bool, float]:
+        first, second = pair
+        return kinds[first] != kinds[second], times[second][1] - times[first][1]
+
+    kept, moved = min(combinations(range(len(closed)), 2), key=cost)
+    length = times[moved][1] - times[moved][0]
+    result = [*closed[:kept], replace(closed[kept], ended=rfc3339(times[kept][1] + length))]
+    for between in range(kept + 1, moved):
+        start, end = (rfc3339(time + length) for time in times[between])
+        result.append(replace(closed[between], started=start, ended=end))
+    return result + closed[moved + 1 :]
 
 
 def mean_gpus_out(periods: Periods) -> int | None:

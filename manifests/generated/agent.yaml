@@ -158,6 +158,7 @@ spec:
                 type: array
                 maxItems: 128
                 description: When how many GPUs were out. Nobody saw the time between two periods.
+                  Beyond 64, near ones are merged, with the same GPU-hours.
                 items:
                   type: object
                   required:

@@ -12,7 +12,7 @@ from agent.runtime.sight import Vision
 from agent.runtime.times import rfc3339
 from agent.state import periods, tracking
 from agent.state.fitness import flaws_of, verdict_on_return
-from agent.state.incident import MAX_PERIODS, Incident, Period
+from agent.state.incident import Incident, Period
 from agent.state.model import State
 from detectors.text import printable
 
@@ -45,9 +45,9 @@ def observed(last: Incident | None, state: State, now: float, config: Config) ->
     if not cause:
         return last
     oldest = rfc3339(now - config.incidents.keep) if config.incidents.keep else ""
-    listed = periods.since(last.periods, oldest)[1 - MAX_PERIODS :] if last else ()
+    listed = periods.since(last.periods, oldest) if last else ()
     if cause == DEGRADED:
-        listed = (*listed, Period(time, gpus_out=0))
+        listed = periods.joined(listed, (Period(time, gpus_out=0),))
     spec = Incident(state.node, cause, time, gpus_out=0, mode=config.mode.value, periods=listed)
     spec = replace(spec, faults=(printable(verdict.why, 1024),))
     return tracking.with_node_described(spec, state)

@@ -2,11 +2,19 @@
 
 import json
 import time
+from dataclasses import replace
 from unittest import mock
 
 import pytest
 
+from agent.config.schema import Config
+from agent.features.incidents.account import Charge, account_of
+from agent.features.incidents.observations import observed
+from agent.policy.degradation import Degradation
 from agent.runtime.clock import Clock
+from agent.state.live import Live
+from agent.state.model import State
+from detectors.finding import Kind
 from tests.testbed import driver, kubelet
 from tests.testbed.gpus import ADDRESSES, UUIDS
 from tests.testbed.healing import quick
@@ -108,6 +116,18 @@ def test_each_later_fault_counts_with_its_cause_its_card_and_its_pod(node, repor
     hours = sum(cause["gpu_hours_lost"] for cause in result["causes"])
     assert hours == pytest.approx(result["gpu_hours_lost"], abs=0.002)
     assert [pod.get("heldFaultyGpu") for pod in node.incidents()[0]["pods"]] == [True] * 3
+
+
+def test_a_node_that_is_degraded_again_and_again_loses_none_of_that_time():
+    well = State("a", origin="test", live=Live(views={}))
+    flawed = replace(well, degraded=(Degradation(Kind.NVML, "inforom", None, "a flaw"),))
+    record, now = None, 1_800_000_000
+    for _ in range(100):
+        record = observed(record, flawed, now, Config())
+        record = observed(record, well, now + 600, Config())
+        now += 3600
+    account = account_of(replace(record, node_gpus=6), None, now, is_observation=True)
+    assert account.gpu_hours(Charge.DEGRADED, 0, now) == 100
 
 
 def test_time_spent_degraded_is_apart(node, report):

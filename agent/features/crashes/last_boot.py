@@ -5,6 +5,7 @@ wtmp usually does. The journal seldom gets a panic, which pstore keeps if the ma
 for it.
 """
 
+import os
 import re
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,8 @@ from detectors.text import printable
 # systemd moves the records from the first folder to the second.
 _PSTORE_FOLDERS = "sys/fs/pstore", "var/lib/systemd/pstore"
 _PSTORE_LINE = re.compile(r"^(?:<\d+>)?\[ *(\d+\.\d+)\](?:\[ *[TC]\d+\])? (.*)$", re.MULTILINE)
-# A record's id and user, which lie side by side on every architecture.
+# From a record's id to its time, before which only x86 has no padding.
+_TO_WTMP_TIME = 300 if os.uname().machine == "x86_64" else 304
 _WTMP_MARK = re.compile(rb"~~[\0 ]{2}(reboot|shutdown)\0")
 _WTMP_TAIL_BYTES = 1 << 20
 _MOST_LINES = 500
@@ -66,19 +68,22 @@ def read_last_boot(host_root: Path, boot_id: str, alive_at: float) -> LastBoot:
     return journal
 
 
-def _shutdown_in_wtmp(host_root: Path, since: float) -> bool | None:
-    """Whether a shutdown came before this boot's record. None if the host keeps no such records."""
-    path = host_root / "var/log/wtmp"
+def _shutdown_in_wtmp(host_root: Path, alive_at: float) -> bool | None:
+    """Whether a shutdown came next, and not a boot. None if the host keeps no such records."""
     try:
-        about = path.stat()
-        with path.open("rb") as file:
-            file.seek(max(0, about.st_size - _WTMP_TAIL_BYTES))
-            marks = _WTMP_MARK.findall(file.read())
+        with (host_root / "var/log/wtmp").open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _WTMP_TAIL_BYTES))
+            records = file.read()
     except OSError:
         return None
-    if about.st_mtime < since or len(marks) < 2 or marks[-1] != b"reboot":
-        return None
-    return bool(marks[-2] == b"shutdown")
+    outlasts_a_boot = False
+    for mark in _WTMP_MARK.finditer(records):
+        place = mark.start() + _TO_WTMP_TIME
+        is_shutdown = mark[1] == b"shutdown"
+        if int.from_bytes(records[place : place + 4], "little") >= int(alive_at):
+            return is_shutdown if is_shutdown or outlasts_a_boot else None
+        outlasts_a_boot = True
+    return None
 
 
 def _from_pstore(host_root: Path, since: float) -> list[tuple[float, str]]:

@@ -55,8 +55,10 @@ class PodMemory:
         for pod in self._listed():
             if (pod.namespace, pod.labels.get(pods.INSTANCE)) == own and all(own):
                 for container in pod.containers:
-                    exits += [container.finished, container.last_finished]
-        return [from_rfc3339(at) for at in exits if at]
+                    exits.append((container.finished, container.reason))
+                    exits.append((container.last_finished, container.last_reason))
+        # containerd's word for a container that it found gone.
+        return [from_rfc3339(at) for at, reason in exits if at and reason != "Unknown"]
 
     def _listed(self) -> list[PodView]:
         with suppress(Forbidden):

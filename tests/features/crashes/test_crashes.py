@@ -41,18 +41,17 @@ def leave_in_pstore(node, *messages, age=0):
         os.utime(part, (time.time() - age,) * 2)
 
 
-def write_wtmp(node, *marks, age=0):
-    """The records that systemd adds at a boot and at a shutdown, with a login after each."""
+def write_wtmp(node, marks):
+    """By the seconds ago, what systemd adds at a boot and at a shutdown. A login follows each."""
     kinds, lines = {"reboot": 2, "shutdown": 1}, ""
-    rest = "[6.1.0 ] [0.0.0.0 ] [2026-01-01T00:00:00,000000+00:00]\n"
-    for mark in marks:
+    for ago, mark in marks.items():
+        rest = f"[6.1.0 ] [0.0.0.0 ] [{rfc3339(time.time() - ago)[:-1]},000000+00:00]\n"
         lines += f"[{kinds[mark]}] [00000] [~~  ] [{mark:8}] [~ ] {rest}"
         lines += f"[7] [00900] [ts/0] [shutdown] [pts/0 ] {rest}"
     path = node.machine.root / "var/log/wtmp"
     path.parent.mkdir(parents=True, exist_ok=True)
     command = ["utmpdump", "--reverse", f"--output={path}"]
     subprocess.run(command, input=lines, text=True, check=True, capture_output=True)
-    os.utime(path, (time.time() + 1 - age,) * 2)
 
 
 def test_a_dead_node_shows_while_it_is_dead_and_is_recorded_when_it_is_back(node, operator):
@@ -145,19 +144,20 @@ def test_what_is_no_crash(node, event):
 
 
 @pytest.mark.parametrize(
-    ("wtmp", "age", "container_ends", "is_crash"),
+    ("wtmp", "container_ends", "is_crash"),
     [
-        (["reboot", "shutdown", "reboot"], 0, "in the next boot", False),
-        (["shutdown", "reboot", "reboot"], 0, "when killed", True),
-        (["reboot", "shutdown", "reboot"], 86400, "in the next boot", True),
-        (["reboot"], 0, "when killed", False),
-        ([], 0, "when killed", False),
-        ([], 0, "in the next boot", True),
-        ([], 0, "before its last run", True),
+        ({9000: "reboot", 100: "shutdown", 50: "reboot"}, "in the next boot", False),
+        ({9100: "shutdown", 9000: "reboot", 50: "reboot"}, "when killed", True),
+        ({9000: "reboot", 200: "reboot", 100: "shutdown", 50: "reboot"}, "when killed", True),
+        ({9200: "reboot", 9100: "shutdown", 9000: "reboot"}, "in the next boot", True),
+        ({50: "reboot"}, "when killed", False),
+        ({}, "when killed", False),
+        ({}, "in the next boot", True),
+        ({}, "before its last run", True),
     ],
 )
 def test_with_no_journal_a_reboot_beside_a_killed_agent_is_told_from_a_crash(
-    node, wtmp, age, container_ends, is_crash
+    node, wtmp, container_ends, is_crash
 ):
     labels = {"labels": {"app.kubernetes.io/instance": "gpuwarden"}}
     spec = {"metadata": labels, "gpus": 0, "serviceAccountName": "gpuwarden"}
@@ -168,7 +168,7 @@ def test_with_no_journal_a_reboot_beside_a_killed_agent_is_told_from_a_crash(
     node.run_for(300)
     ago = {"when killed": 300, "in the next boot": 30, "before its last run": 400}[container_ends]
     kubelet.restart_container(node.cluster, pod, ended_ago=ago)
-    write_wtmp(node, *wtmp, age=age)
+    write_wtmp(node, wtmp)
     node.machine.boot(uptime=60)
     node.restart().wait_seeing()
     node.run_for(20)

@@ -15,8 +15,8 @@ groups:
     record: node:gpuwarden_agent:missing
   - expr: "max by (node) (kube_node_status_condition{condition=\"Ready\", status=\"true\"})\nor max\
       \ by (node) (up{job=\"kubelet\", node!=\"\"})\nor max by (node) (label_replace(\n  up{job=~\"\
-      kubelet|kubernetes-(nodes|cadvisor|nodes-cadvisor)\"}, \"node\", \"$1\", \"instance\", \"(.+)\"\
-      \n))\n"
+      kubelet|kubernetes-(nodes|cadvisor|nodes-cadvisor)\", node=\"\"},\n  \"node\", \"$1\", \"instance\"\
+      , \"(.+)\"\n))\n"
     record: node:gpuwarden_machine:up
   - expr: "max by (job, node) (\n  time() + gpuwarden_repair_timeout_seconds{job=\"gpuwarden\"}\n\
       \    and on (node)\n      gpuwarden_healing_step{job=\"gpuwarden\", step=~\"notice|queued|drain|reset|reboot\"\

@@ -560,6 +560,7 @@ tests:
       - {series: 'up{job="gpuwarden", node="operator"}', values: 1x9 0x59}
       - {series: 'gpuwarden_build_info{job="gpuwarden", node="operator"}', values: 1x9 stale}
       - {series: 'up{job="kubelet", node="operator", instance="10.0.0.2:10250"}', values: 1x69}
+      - {series: 'up{job="kubelet", node="had-that-address", instance="10.0.0.2:10250"}', values: 0x69}
       - {series: 'up{job="gpuwarden", node="plain"}', values: 1x9 0x59}
       - {series: 'gpuwarden_build_info{job="gpuwarden", node="plain"}', values: 1x9 stale}
       - {series: 'up{job="kubernetes-nodes", instance="plain"}', values: 1x69}

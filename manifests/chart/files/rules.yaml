@@ -33,7 +33,8 @@ groups:
           max by (node) (kube_node_status_condition{condition="Ready", status="true"})
           or max by (node) (up{job="kubelet", node!=""})
           or max by (node) (label_replace(
-            up{job=~"kubelet|kubernetes-(nodes|cadvisor|nodes-cadvisor)"}, "node", "$1", "instance", "(.+)"
+            up{job=~"kubelet|kubernetes-(nodes|cadvisor|nodes-cadvisor)", node=""},
+            "node", "$1", "instance", "(.+)"
           ))
 
       # While a repair is under way, the time by which the agent must be heard from again.

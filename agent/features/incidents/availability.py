@@ -5,10 +5,11 @@ counted, and the true availability is never lower than the one given.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from agent.features.incidents.account import HOUR, Charge, NodeNow
+from agent.features.incidents.account import HOUR, Account, Charge, NodeNow
 from agent.features.incidents.outages import Outage
 
 
@@ -25,7 +26,11 @@ class Ownership:
         """Records that ended before `kept_from` have been deleted, unless some are still there."""
         self._nodes = nodes
         self._counted_from = _counted_from(nodes, outages)
-        complete_from = min([kept_from, *(outage.account.until for outage in outages)])
+        self._unseen: defaultdict[str, list[Account]] = defaultdict(list)
+        for outage in outages:
+            if any(span.charge is Charge.UNSEEN for span in outage.account.spans):
+                self._unseen[outage.node].append(outage.account)
+        complete_from = min([kept_from, *(outage.ended for outage in outages if outage.ended)])
         # Before this, either the size of the fleet or its losses are not known.
         self.known_from = max(complete_from, min(self._counted_from.values(), default=math.inf))
 
@@ -37,7 +42,9 @@ class Ownership:
         for name in names:
             start = max(since, self._counted_from.get(name, math.inf))
             owned += self._nodes[name].gpus * max(0.0, until - start) / HOUR
-        if not owned:
+            for account in self._unseen.get(name, ()):
+                owned -= account.gpu_hours(Charge.UNSEEN, start, until)
+        if owned <= 0:
             return None
         for fault in faults:
             lost += fault.account.gpu_hours(Charge.FAULT, since, until)
@@ -53,10 +60,13 @@ def _counted_from(nodes: Mapping[str, NodeNow], outages: Sequence[Outage]) -> di
     # A trial or an imported history leaves no mark on the Nodes that stayed well.
     unmarked = [o.started for o in outages if o.was_observed or o.was_imported]
     unmarked_from = min(unmarked, default=math.inf)
+    is_any_marked = any(node.marked_since < math.inf for node in nodes.values())
     found = {}
     for name, node in nodes.items():
         if node.gpus:
-            found[name] = max(node.created, min(node.marked_since, unmarked_from))
+            is_left_out = is_any_marked and node.marked_since == math.inf
+            watched_from = math.inf if is_left_out else min(node.marked_since, unmarked_from)
+            found[name] = max(node.created, watched_from)
     for outage in outages:
         if outage.node in found:
             # An import can be older than the cluster. An agent's older record is of another Node.

@@ -142,10 +142,12 @@ def _as_json(report: FleetReport, notes: list[str]) -> Json:
         row["uuid"] = report.card_uuids.get(name) if has_serial else name
     for row in rankings["causes"]:
         row["meaning"] = meaning_of(row["cause"])
+    owned_since = max(report.window.since, report.owned_from)
     return {
         "since": rfc3339(report.window.since),
         "until": rfc3339(report.window.until),
         **asdict(report.total),
+        "owned_since": rfc3339(owned_since) if report.total.gpu_hours_owned else None,
         "gpu_hours_unseen": report.gpu_hours_unseen,
         "period_before": report.before and asdict(report.before),
         "maintenance": asdict(report.maintenance),

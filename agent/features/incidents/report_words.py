@@ -151,6 +151,12 @@ def caveats(report: FleetReport) -> list[str]:
         )
     if unsized := sum(outage.gpus_out is None for outage in within):
         notes.append(f"Records with no gpusOut, which add no GPU-hours: {unsized}.")
+    is_cut = report.total.gpu_hours_owned and report.owned_from > report.window.since
+    if is_cut and any(outage.started < report.owned_from for outage in report.faults):
+        notes.append(
+            f"The availability leaves out the time before {rfc3339(report.owned_from)}, and "
+            "the faults in it. Nothing shows how many GPUs were owned and watched then."
+        )
     return notes
 
 

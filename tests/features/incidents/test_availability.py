@@ -3,9 +3,9 @@ import pytest
 from agent.features.incidents.account import NodeNow
 from agent.features.incidents.outages import outage_of
 from agent.features.incidents.report_figures import Books, Window, report_on
-from agent.features.incidents.report_words import headlines
+from agent.features.incidents.report_words import caveats, headlines
 from agent.runtime.times import rfc3339
-from agent.state.incident import Incident
+from agent.state.incident import Incident, Period
 from tests.testbed.healing import quick
 from tests.testbed.incidents import DAY
 
@@ -43,6 +43,13 @@ OLD, BARE = joined(400), NodeNow(NOW - 400 * DAY, 8)
         ),
         pytest.param({"a": joined(400, 3)}, [("a", 2, 1, "heal")], 1, 3, id="installed lately"),
         pytest.param({"a": OLD, "b": BARE}, [("a", 9, 6, "heal")], 3, 30, id="one has no agent"),
+        pytest.param(
+            {"a": OLD, "b": BARE},
+            [("a", 81, 80, "observe")],
+            0,
+            30,
+            id="an old trial, and no agent",
+        ),
         pytest.param({"a": BARE, "b": BARE}, [("a", 7, 6, "observe")], 1, 14, id="a trial"),
         pytest.param(
             {"a": joined(400, 1), "b": joined(10, 1)}, [("a", 40, 29, "")], 1, 40, id="imported"
@@ -71,12 +78,22 @@ def test_time_whose_records_have_expired_is_not_counted_as_available(ended, days
     assert total.gpu_hours_owned == days_owned * NODE_DAY
 
 
+def test_time_that_nobody_saw_is_neither_lost_nor_available():
+    start, seen, end = (rfc3339(NOW - days * DAY) for days in (9, 8, 4))
+    spec = Incident("a", "Xid 79", start, end, mode="heal", periods=(Period(start, seen, 8),))
+    books = Books([outage_of("a-1", spec, {"a": OLD}, NOW)], nodes={"a": OLD})
+    total = report_on(books, Window(NOW - 30 * DAY, NOW)).total
+    assert (total.gpu_hours_lost, total.gpu_hours_owned) == (NODE_DAY, 26 * NODE_DAY)
+
+
 def test_the_headline_says_from_when_the_fleet_is_known():
     assert headlines(report({"a": joined(400, 3)}, ("a", 2, 1, "heal")))[0][1:] == (
         "66.66%",
         f"at least, of 576 GPU-hours known to be owned since {rfc3339(NOW - 3 * DAY)}",
     )
     assert headlines(report({"a": BARE}))[0][1] == "-"
+    (note,) = caveats(report({"a": joined(1)}, ("gone", 9, 6, "heal")))
+    assert f"leaves out the time before {rfc3339(NOW - DAY)}" in note
 
 
 def test_a_node_that_has_never_failed_counts_from_its_agents_start(node, operator):

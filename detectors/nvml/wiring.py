@@ -7,7 +7,7 @@ from detectors.nvml.reading import Gpu
 
 # Models that are soldered to a board which wires all their links. A PCIe card needs a bridge.
 _LINKS_BY_MODEL = {r"\bA100-SXM": 12, r"\bH100 80GB HBM3|\bH200$|\bG?B[23]00\b": 18}
-_WHOLE_BOARD = 8
+WHOLE_BOARD = 8
 # In published readings these have all their lanes while idle. Small cards, such as the L4, do not.
 _KEEPS_ITS_LANES = re.compile(r"\b(?:A100|A40|L40S|H100|H200|B[23]00)\b")
 
@@ -26,7 +26,7 @@ def missing_links(gpu: Gpu, gpus: Collection[Gpu]) -> int:
 
 def unwired_links(gpu: Gpu, gpus: Collection[Gpu]) -> int:
     """As `missing_links`, and on a whole board those that all lack, as behind a dead switch."""
-    is_whole = sum(other.model == gpu.model for other in gpus) >= _WHOLE_BOARD
+    is_whole = sum(other.model == gpu.model for other in gpus) >= WHOLE_BOARD
     if is_whole and gpu.links_up.bit_count() < wired_links(gpu):
         return gpu.links_down
     return missing_links(gpu, gpus)

@@ -12,7 +12,7 @@ from detectors.finding import pci_address
 from detectors.kernel.patterns import PCI
 from detectors.nvml.fabric import health_mask
 from detectors.nvml.reading import Error, Fabric, Gpu, Topic
-from detectors.nvml.wiring import wired_links
+from detectors.nvml.wiring import WHOLE_BOARD, wired_links
 from detectors.saved import smi_table
 from detectors.saved.decoding import UnreadableLog
 from detectors.text import printable
@@ -49,11 +49,8 @@ _NO_HANDLE = re.compile(
     rf"(?:{PCI}: )?"
     r"(?P<why>Unknown Error|GPU is lost)"
 )
-# The command, or a container's prompt before it.
-_IN_CONTAINER = re.compile(
-    r"\b(?:(?:docker|podman|nerdctl)(?: compose)? (?:run|exec)|kubectl .{0,200}exec) "
-    r"|\w@[0-9a-f]{12}:"
-)
+# A new container that is given only some GPUs can get an unknown error from a healthy one.
+_NEW_CONTAINER = re.compile(r"\b(?:docker|podman|nerdctl) run ")
 _INFOROM = re.compile(rf"WARNING: infoROM is corrupted at gpu {PCI}")
 _LINK = re.compile(r"Link (\d{1,2}): (?:(<inactive>)|[\d.]+ GB/s)")
 _TAG = re.compile(r'<gpu id="[^"<]*"|<(\w+)>(?:([^<]*)</\w+>)?')
@@ -125,7 +122,6 @@ _FABRIC_STATUSES = {
     "not supported": Error.NOT_SUPPORTED,
 }
 _FABRIC_SUMMARIES = {"healthy": 1, "unhealthy": 2, "limited capacity": 3}
-_WHOLE_BOARD = 8
 
 
 @dataclass(slots=True)
@@ -138,7 +134,6 @@ class _Shown:
     fragment: int = 0
     # The values that read ERR! in the table, though the GPU answers.
     errors: tuple[str, ...] = ()
-    # A container that is badly set up gets an unknown error from a healthy GPU.
     fails_in_container: bool = False
 
 
@@ -156,12 +151,16 @@ class Printout:
             gpu = entry.gpu
             if entry.errors:
                 yield gpu, f"it reads ERR! for its {', '.join(entry.errors)}", entry.line
-            if entry.fails_in_container:
-                yield gpu, "a container cannot open it. Run nvidia-smi on the host", entry.line
             # On these boards not every link need be wired, so only its peers tell.
             has_fewer = gpu.links_down and gpu.links_up.bit_count() < max(link_counts)
             if has_fewer and "SXM" in gpu.model and not wired_links(gpu):
                 yield gpu, "it has fewer NVLinks active than another GPU", entry.line
+
+    def unread(self) -> Iterator[tuple[Gpu, int]]:
+        """The GPUs that only a container has failed to open, each with its line."""
+        for entry in self.shown.values():
+            if entry.fails_in_container and entry.gpu.answered:
+                yield entry.gpu, entry.line
 
     def readings(self) -> Iterator[tuple[Gpu, int, int]]:
         """Each GPU, the links that it should have up, and the line at which it was first shown."""
@@ -194,7 +193,8 @@ class SmiOutput:
         self._table = smi_table.Table()
         self._fragments = 0
         self._has_named_a_gpu = False
-        self._is_in_container = False
+        # If the last command started a container: the errors that it has printed so far.
+        self._of_container: set[str] | None = None
         self._line = 0
 
     def take(self, line: str, number: int, file: str | None = None) -> str | None:
@@ -202,7 +202,7 @@ class SmiOutput:
         self._file = file
         self._line = number
         if "nvidia-smi" in line:
-            self._is_in_container = bool(_IN_CONTAINER.search(line[:1000]))
+            self._of_container = set() if _NEW_CONTAINER.search(line) else None
         if row := self._table.take(line):
             self._take_row(row)
             return "nvidia-smi"
@@ -216,13 +216,7 @@ class SmiOutput:
         if self._opens(line, number):
             return "nvidia-smi -q"
         if (found := _NO_HANDLE.match(line)) and (found["pci"] or found["index"]):
-            gpu = Gpu(pci=pci_address(found["pci"])) if found["pci"] else Gpu(int(found["index"]))
-            error = Error.GPU_IS_LOST if found["why"] == "GPU is lost" else _UNKNOWN_ERROR
-            shown = self._kept(_Shown(gpu, number))
-            if self._is_in_container and error == _UNKNOWN_ERROR:
-                shown.fails_in_container = True
-            else:
-                shown.gpu.error = error
+            self._take_no_handle(found)
             return "nvidia-smi"
         if found := _LISTED.match(line):
             gpu = Gpu(int(found[1]), uuid=found[3], model=printable(found[2]))
@@ -238,8 +232,20 @@ class SmiOutput:
     def end_file(self) -> None:
         self._end_gpu()
         self._has_named_a_gpu = False
-        self._is_in_container = False
+        self._of_container = None
         self._heading = self._period = ""
+
+    def _take_no_handle(self, found: re.Match[str]) -> None:
+        gpu = Gpu(pci=pci_address(found["pci"])) if found["pci"] else Gpu(int(found["index"]))
+        shown = self._kept(_Shown(gpu, self._line))
+        if found["why"] == "GPU is lost":
+            shown.gpu.error = Error.GPU_IS_LOST
+        # The same error again is from another command.
+        elif self._of_container is None or found[0] in self._of_container:
+            shown.gpu.error = _UNKNOWN_ERROR
+        else:
+            self._of_container.add(found[0])
+            shown.fails_in_container = True
 
     def _take_row(self, row: smi_table.Row) -> None:
         self._end_gpu()
@@ -343,7 +349,7 @@ def _is_a_share(gpus: list[Gpu]) -> bool:
     """A virtual machine with part of a board has the same links off on all its GPUs."""
     if len(gpus) == 1:
         return not (gpus[0].index or gpus[0].links_up)
-    return len(gpus) < _WHOLE_BOARD and len({gpu.links_up.bit_count() for gpu in gpus}) == 1
+    return len(gpus) < WHOLE_BOARD and len({gpu.links_up.bit_count() for gpu in gpus}) == 1
 
 
 def _fill_in(shown: _Shown) -> None:

@@ -31,9 +31,10 @@ _AFTER_FAILED_REMAP = (
     "helps: replace the card or, in a cloud, the instance."
 )
 _UNLESS_IN_CONTAINER = (
-    "If nvidia-smi ran in a container, run it on the host first. A badly set up container gets the "
-    "same error from a healthy GPU."
+    "If nvidia-smi got no device handle under docker run, try it on the host first. That can happen "
+    "with a healthy GPU."
 )
+_NOT_JUDGED = " But nvidia-smi failed, so its GPUs may be well or broken."
 _NOTHING_RECOGNISED = (
     "UNRECOGNISED: this says nothing about any GPU. scan reads kernel logs, nvidia-smi, "
     "dcgmi diag, Fabric Manager's log and bug reports."
@@ -234,10 +235,12 @@ def _verdict(tally: Tally, counts: Counts, gaps: Gaps) -> str:
         return f"ISOLATE: {_fault_summary(tally)}"
     if gaps:
         return _INCOMPLETE
+    rules = {row.first.sighting.finding.rule for row in tally.rows.values()}
+    doubt = _NOT_JUDGED if "smi_failed" in rules else ""
     if tally.tier is Tier.RESTART:
-        return "RESTART: a workload hit an error. The node can stay in service."
+        return f"RESTART: a workload hit an error. The node can stay in service.{doubt}"
     if tally.tier is Tier.IGNORE:
-        return "IGNORE: there are errors, but none of them takes the node out of service."
+        return f"IGNORE: there are errors, but none of them takes the node out of service.{doubt}"
     noun = "line" if counts.lines == 1 else "lines"
     return f"CLEAN: no GPU errors in {counts.lines:,} {noun}."
 
@@ -286,7 +289,8 @@ def _advice(tally: Tally, counts: Counts) -> str:
         notes += ["What to do: restart the workload. If it recurs on other GPUs, suspect its code."]
     if any((finding.kind, finding.code) == _REMAP_FAILED for finding in findings):
         notes.append(_AFTER_FAILED_REMAP)
-    if any(f.rule == "gpu_unresponsive" for f in findings):
+    causes = [cause.rule for fault in open_faults for cause in fault.causes]
+    if causes and set(causes) == {"gpu_unresponsive"}:
         notes.append(_UNLESS_IN_CONTAINER)
     could_not_start = (f.kind is Kind.INIT_FAILED or f.rule == "firmware_missing" for f in findings)
     if not open_faults and any(could_not_start):

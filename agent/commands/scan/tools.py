@@ -50,6 +50,11 @@ def in_smi(
     for gpu, text, line in output.warnings():
         warning = Finding(Kind.MESSAGE, _placed(text, gpu), rule="smi_warning", pci=gpu.pci)
         yield Located(Sighting(warning, 0), line)
+    for gpu, line in output.unread():
+        text = _placed("a container cannot open it. Run nvidia-smi on the host", gpu)
+        yield Located(
+            Sighting(Finding(Kind.MESSAGE, text, rule="smi_failed", pci=gpu.pci), 0), line
+        )
     if readings:
         sweep, queried = Sweep(), list({gpu.pci: gpu for gpu in reversed(gpus) if gpu.pci}.values())
         queried += [gpu for gpu in gpus if gpu.fabric and not gpu.pci]

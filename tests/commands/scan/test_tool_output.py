@@ -58,10 +58,8 @@ SAMPLES = [
         "Unable to determine the device handle for GPU1: Unknown Error\n",
         *("gpu_unresponsive", "isolate"),
     ),
-    *(
-        (f"{command} nvidia-smi -L\n{NO_HANDLE}", "smi_warning", "ignore")
-        for command in ("$ docker run --gpus all cuda", "kubectl exec a --", "root@0f3a9c41d2be:/#")
-    ),
+    (f"$ docker run --gpus device=1 cuda nvidia-smi -L\n{NO_HANDLE}", "smi_failed", "ignore"),
+    (f"$ kubectl exec nvidia-driver-x -- nvidia-smi\n{NO_HANDLE}", "gpu_unresponsive", "isolate"),
     ("No devices were found\n", "smi_failed", "ignore"),
     (diag_output(failing=1), "diag_failed", "isolate"),
     (json.dumps(json.loads(diag_output(3, failing=1)), indent=2), "diag_failed", "isolate"),
@@ -222,6 +220,7 @@ def test_an_error_in_a_container_does_not_excuse_the_same_on_the_host(gpuwarden,
     in_container = f"$ docker run cuda nvidia-smi\n{NO_HANDLE}"
     (path := tmp_path / "paste").write_text(in_container)
     done = gpuwarden("scan", path)
-    assert (done.returncode, "container cannot open" in done.stdout) == (0, True)
-    path.write_text(f"{in_container}$ nvidia-smi\n{NO_HANDLE}")
-    assert gpuwarden("scan", path).returncode == 1
+    assert (done.returncode, "may be well or broken" in done.stdout) == (0, True)
+    for between in ("$ nvidia-smi", "On the host it is the same:"):
+        path.write_text(f"{in_container}{between}\n{NO_HANDLE}")
+        assert gpuwarden("scan", path).returncode == 1

@@ -20,7 +20,7 @@ class Makeup:
     # As in "8 x 400 Gb/s", of those that have been active.
     ports: str | None = None
     power_limit_watts: int | None = None
-    # Those that the BMC has shown to be there.
+    # Those that the BMC has shown to be there. Each rotor of a module counts.
     fans_and_supplies: int | None = None
     # The slowest card's, in GB/s, in its last CUDA test.
     host_speed: float | None = None

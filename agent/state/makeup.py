@@ -26,7 +26,7 @@ def with_makeup(state: State, power_limit_watts: int | None = None) -> State:
         nvlinks=min((gpu.links.bit_count() for gpu in known if gpu.links), default=None),
         ports=old.ports if old and are_ports_polled else _ports(state),
         power_limit_watts=power_limit_watts or (old.power_limit_watts if old else None),
-        fans_and_supplies=len(state.baseline.bmc.parts) or None,
+        fans_and_supplies=len(state.baseline.bmc.parts) or (old.fans_and_supplies if old else None),
         host_speed=min((round(speed.host, 1) for speed in latest if speed.host), default=None),
         peer_speed=min((round(speed.peer, 1) for speed in latest if speed.peer), default=None),
     )

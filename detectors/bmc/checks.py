@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from detectors.bmc.reading import Event, Reading, Sensor
 from detectors.sweep import PASS, CheckResult
@@ -53,6 +53,8 @@ class KnownBmc:
     events: Mapping[str, float] = field(default_factory=dict)
     # The names of the fans that have never been seen to turn, and that nothing shows to be there.
     unseen_fans: tuple[str, ...] = ()
+    # An operator has said that the fans which do not turn are not meant to.
+    is_accepted: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,25 +67,25 @@ def learn(known: KnownBmc, reading: Reading, now: float) -> KnownBmc:
     sensors = (*reading.fans, *reading.supplies)
     parts = known.parts & {s.id for s in sensors} if sensors else known.parts
     parts |= {sensor.id for sensor in sensors if _is_present(sensor)}
-    parts |= _stopped_rotors(reading.fans)
+    if not known.is_accepted:
+        parts |= _stopped_rotors(reading.fans)
     unseen = tuple(f.name for f in reading.fans if f.id not in parts and _shows_no_speed(f))
     events = {text: at for text, at in known.events.items() if abs(now - at) < _EVENT_SECONDS}
+    known = replace(known, parts=parts, unseen_fans=unseen)
     if reading.events is None:
-        return KnownBmc(parts, known.last_event, events, unseen)
+        return replace(known, events=events)
     for event in _since(known.last_event, reading.events):
         text = f"{event.sensor}: {event.what}"
         if not event.is_asserted:
             events.pop(text, None)
         elif _is_bad(event) and (text in events or len(events) < _MOST_EVENTS_KEPT):
             events[text] = now
-    return KnownBmc(parts, str(reading.events[-1]) if reading.events else "", events, unseen)
+    last_event = str(reading.events[-1]) if reading.events else ""
+    return replace(known, last_event=last_event, events=events)
 
 
 def _stopped_rotors(fans: Sequence[Sensor]) -> set[str]:
-    """A module's second rotor is no empty header if its first turns, as the next one's second does.
-
-    Where the modules have one rotor each, every second one reads 0.
-    """
+    """A stopped Fan3B is no empty header if Fan3A turns, and another module's B does too."""
     rotors = [(found, fan) for fan in fans if (found := _ROTOR.fullmatch(fan.name))]
     slots = {found["slot"] for found, fan in rotors if _is_turning(fan)}
     sides = {found["side"] for found, fan in rotors if _is_turning(fan)}

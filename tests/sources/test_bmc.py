@@ -92,6 +92,8 @@ def test_a_rotor_that_died_before_the_install_is_told_from_a_module_with_one(
     state = bench.start(NO_NVML).poll(2).state
     assert ("Fan3B: 0 RPM" in (flaws_of(state) or "")) == is_dead
     assert state.baseline.bmc.unseen_fans == (() if is_dead else ("Fan3B", "Fan4B"))
+    bench.clear()
+    assert bench.polls_raise_nothing(3)
 
 
 def test_a_node_with_a_fan_that_never_turned_stands_out_among_its_like(bench, gpus, server):

@@ -125,7 +125,7 @@ GPU_CHECKS: Table[GpuCase] = {
         "It is as wide")),
     "pcie_width_below_twins": (nvml.pcie_width_below_twins, Check(
         _REPORT, _MANUAL, 3, "Its link has never been as wide as that of another card of its model",
-        "It is as wide")),
+        "It is as wide, or `clear` accepts it")),
     "pcie_replays": (nvml.pcie_replays, Check(
         _ISOLATE, _REBOOT, 6, "Replays a minute exceed the limit. With a limit of 0, that of "
         "`pcie_replays_elevated` applies", _UNDER_LOAD, limit=6000, needs_load=True)),

@@ -149,14 +149,16 @@ class NvmlSource:
                 card,
                 before,
                 seconds,
-                has_peers,
-                attempt.partitioned,
-                gpu.pci in advised,
-                expected,
-                beside_mig,
-                self._recoveries.of(gpu, self._clock.monotonic()),
-                tuple(g for g in gpus if pod and g is not gpu and pods.get(g.pci) == pod),
-                unwired_links(gpu, gpus) if gpu.links_down and not inventory.is_accepted else 0,
+                has_all_peers=has_peers,
+                partitioned=attempt.partitioned,
+                has_logged_advice=gpu.pci in advised,
+                expected=expected,
+                beside_mig=beside_mig,
+                recoveries=self._recoveries.of(gpu, self._clock.monotonic()),
+                of_same_pod=tuple(
+                    g for g in gpus if pod and g is not gpu and pods.get(g.pci) == pod
+                ),
+                unwired_links=unwired_links(gpu, gpus) if gpu.links_down else 0,
             )
             check_gpu(sweep, self._judge.policy, case)
         if reading and all_answered:
@@ -166,10 +168,9 @@ class NvmlSource:
             sweep.note(Kind.NVML, "gpu_lost", why)
         for pci in lent:
             sweep.passing[Kind.NVML, "gpu_missing", pci] = True
+        is_accepted = all(card.is_accepted for card in inventory.gpus.values() if card.uuid)
         whole = self._node_case(attempt, gpus if reading else None, state)
-        whole = replace(
-            whole, expected=expected, lent=len(lent), needs_whole_board=not inventory.is_accepted
-        )
+        whole = replace(whole, expected=expected, lent=len(lent), needs_whole_board=not is_accepted)
         for name, result in self._judge.policy.run(Kind.NVML, NODE_CHECKS, whole):
             sweep.note(Kind.NVML, name, result)
         if reading:

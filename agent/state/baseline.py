@@ -42,7 +42,8 @@ class Baseline:
     def accepted(self) -> "Baseline":
         """What the next polls find is the norm."""
         blank = self.unlearnt()
-        return replace(blank, inventory=replace(blank.inventory, is_accepted=True))
+        inventory = replace(blank.inventory, accepts_next=True)
+        return replace(blank, inventory=inventory, bmc=KnownBmc(is_accepted=True))
 
     def with_line(self, finding: Finding) -> "Baseline":
         if finding.kind is not Kind.XID or finding.pci is None:

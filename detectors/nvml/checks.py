@@ -21,6 +21,7 @@ _REPLAYS_ALLOWED = 0.06
 _LOWEST_SLOWDOWN = 75
 _ANY_SLOWDOWN = 0x8
 _SLOWDOWN_CAUSES = {reading.HARDWARE_THERMAL: "heat", 0x80: "a power brake"}
+_IF_MEANT = "If that is meant, run gpuwarden clear or set expect"
 _Counter = Callable[[Gpu], int | None]
 
 
@@ -214,11 +215,11 @@ def nvlink_down(case: GpuCase, _: float) -> CheckResult:
 
 def nvlink_never_up(case: GpuCase, _: float) -> CheckResult:
     down = case.unwired_links & ~case.known.links
-    if not down or case.beside_mig or case.expected.nvlinks:
+    if not down or case.beside_mig or case.expected.nvlinks or case.known.is_accepted:
         return PASS
     if not case.has_all_peers or _may_have_links_down(case):
         return None
-    return f"its board wires all its links, but NVLink {_numbers(down)} has never been up"
+    return f"NVLink {_numbers(down)} of its board has never been up. {_IF_MEANT}"
 
 
 def _numbers(links: int) -> str:
@@ -275,9 +276,9 @@ def pcie_width(case: GpuCase, _: float) -> CheckResult:
 
 
 def pcie_width_below_twins(case: GpuCase, _: float) -> CheckResult:
-    if case.known.own_width >= case.known.widest:
+    if case.known.own_width >= case.known.widest or case.known.is_accepted:
         return PASS
-    width, widest = case.gpu.pcie_width, case.known.widest
+    width, widest = case.gpu.pcie_width, min(case.known.widest, case.gpu.pcie_max_width or 0)
     if width and width < widest and not case.is_busy and wiring.keeps_its_lanes(case.gpu):
         return f"its PCIe link is x{width}, not x{widest} like another card of its model"
     return _narrower_than(widest, case, "like another card of its model")
@@ -396,10 +397,10 @@ def board_incomplete(case: NodeCase, _: float) -> CheckResult:
         not case.needs_whole_board
         or case.expected.gpus
         or case.lent
-        or not wiring.is_odd_share(found)
+        or found not in wiring.NO_PART_OF_A_BOARD
     ):
         return PASS
-    return f"it has {found} GPUs of a model whose boards have 4 or 8, so one may be missing"
+    return f"it has {found} GPUs of a model whose boards have 4 or 8. {_IF_MEANT}"
 
 
 def gpus_not_allocatable(case: NodeCase, _: float) -> CheckResult:

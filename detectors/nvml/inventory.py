@@ -27,6 +27,8 @@ class KnownGpu:
     excused: int = 0
     # The widest PCIe link seen on this card itself.
     own_width: int = 0
+    # An operator has said that it is meant to be as it is, whatever its board or its twins have.
+    is_accepted: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,12 +40,12 @@ class Inventory:
     contained: Mapping[str, int] = field(default_factory=dict)
     # Tells one load of the kernel module from the next. 0 if unknown.
     module_load: int = 0
-    # An operator has said that the node is meant to be as it is, whatever its board could have.
-    is_accepted: bool = False
+    # The cards of the next reading are accepted as they are.
+    accepts_next: bool = False
 
     def rebooted(self) -> "Inventory":
         gpus = {pci: replace(gpu, excused=0) for pci, gpu in self.gpus.items()}
-        return Inventory(gpus, is_accepted=self.is_accepted)
+        return Inventory(gpus, accepts_next=self.accepts_next)
 
     def with_contained_error(self, pci: str) -> "Inventory":
         if len(self.contained) >= _MAX_GPUS:
@@ -90,7 +92,10 @@ def learned(
         links, widest = known.links | gpu.links_up, max(known.widest, *twins)
         # Older state has only `widest`, which is surely the card's own only if it is alone.
         own_width = max(known.own_width, gpu.pcie_width or 0, widest if len(gpus) == 1 else 0)
-        gpus[pci] = KnownGpu(gpu.uuid, gpu.minor, links, widest, gpu.mig, excused, own_width)
+        accepted = known.is_accepted or inventory.accepts_next
+        gpus[pci] = KnownGpu(
+            gpu.uuid, gpu.minor, links, widest, gpu.mig, excused, own_width, accepted
+        )
     for pci, card in (bus or {}).items():
         if card.is_lent:
             gpus[pci] = replace(gpus[pci], set_aside=True)
@@ -98,7 +103,9 @@ def learned(
         for pci in answering.keys() - given.at_fault:
             gpus[pci] = replace(gpus[pci], links=answering[pci].links_up)
     left = {pci: polls - (given.regular and pci in answering) for pci, polls in contained.items()}
-    return replace(inventory, gpus=gpus, contained={pci: n for pci, n in left.items() if n})
+    contained = {pci: polls for pci, polls in left.items() if polls}
+    accepts_next = inventory.accepts_next and not answering
+    return replace(inventory, gpus=gpus, contained=contained, accepts_next=accepts_next)
 
 
 def _after_moves(known: Mapping[str, KnownGpu], present: set[str]) -> dict[str, KnownGpu]:

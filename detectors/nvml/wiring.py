@@ -8,6 +8,8 @@ from detectors.nvml.reading import Gpu
 # Models that are soldered to a board which wires all their links. A PCIe card needs a bridge.
 _LINKS_BY_MODEL = {r"\bA100-SXM": 12, r"\bH100 80GB HBM3|\bH200$|\bG?B[23]00\b": 18}
 WHOLE_BOARD = 8
+# Fabric Manager gives a virtual machine 1, 2, 4 or 8 of a board's GPUs.
+NO_PART_OF_A_BOARD = 3, 5, 6, 7
 # In published readings these have all their lanes while idle. Small cards, such as the L4, do not.
 _KEEPS_ITS_LANES = re.compile(r"\b(?:A100|A40|L40S|H100|H200|B[23]00)\b")
 
@@ -30,11 +32,6 @@ def unwired_links(gpu: Gpu, gpus: Collection[Gpu]) -> int:
     if is_whole and gpu.links_up.bit_count() < wired_links(gpu):
         return gpu.links_down
     return missing_links(gpu, gpus)
-
-
-def is_odd_share(count: int) -> bool:
-    """Boards, and the parts of them that Fabric Manager gives to virtual machines, go by twos."""
-    return count.bit_count() > 1
 
 
 def keeps_its_lanes(gpu: Gpu) -> bool:

@@ -110,6 +110,8 @@ def test_what_a_board_lacked_at_the_install_degrades_until_it_is_accepted(bench,
     bench.clear()
     assert bench.polls_raise_nothing(7)
     assert bench.reboot().polls_raise_nothing(7)
+    gpus.set(1, uuid="GPU-another")
+    assert ("nvlink_never_up", OTHER_GPU) in bench.poll(6).failing
 
 
 @pytest.mark.parametrize(
@@ -126,6 +128,11 @@ def test_a_machine_that_is_meant_to_have_less_than_a_board_raises_nothing(
 ):
     Gpus(machine.root, count).set_all(**values)
     assert bench.start(config).polls_raise_nothing(7)
+
+
+def test_an_idle_card_that_has_all_its_own_lanes_is_not_narrow(bench, gpus):
+    gpus.set(1, pcie_width=8, pcie_max_width=8)
+    assert bench.start().polls_raise_nothing(4)
 
 
 def test_clear_does_not_hide_what_the_driver_still_says(bench, gpus):

@@ -31,8 +31,8 @@ _AFTER_FAILED_REMAP = (
     "helps: replace the card or, in a cloud, the instance."
 )
 _UNLESS_IN_CONTAINER = (
-    "If nvidia-smi got no device handle under docker run, try it on the host first. That can happen "
-    "with a healthy GPU."
+    "If nvidia-smi got no device handle under docker run, try it on the host first. That can "
+    "happen with a healthy GPU."
 )
 _NOT_JUDGED = " But nvidia-smi failed, so its GPUs may be well or broken."
 _NOTHING_RECOGNISED = (

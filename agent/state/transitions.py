@@ -299,6 +299,7 @@ def _with_healing_begun(state: State, step: Step, now: float) -> State:
 
 def differs(one: State, other: State) -> bool:
     """Whether in anything that is worth a write to the Node."""
+    # The isolation first, so that the write of a taint does not wait for the rest.
     return one.isolation != other.isolation or _published(one) != _published(other)
 
 

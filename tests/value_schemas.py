@@ -14,12 +14,18 @@ def _text(pattern, **more):
     return {"type": ["string", "null"], "pattern": f"^\\s*(?:{pattern})\\s*$", **more}
 
 
+_OVER_365_DAYS = r"^\s*0*(?:36[6-9]|3[7-9]\d|[4-9]\d\d|[1-9]\d{3,})(?:\.\d+)? ?d"
 _DURATION = _text(values.DURATION, type=["string", "integer", "null"], minimum=0, maximum=0)
+_DURATION["not"] = {"type": "string", "pattern": _OVER_365_DAYS}
+_INTERVAL = _text(values.DURATION)
+_INTERVAL["not"] = {"type": "string", "pattern": f"^[^1-9]*$|{_OVER_365_DAYS}"}
+_DCGM_ADDRESS = _text(r"(?:(?:tcp|unix)://)?(?:(?:[^\s:/]+|\[[0-9A-Fa-f:]+\])(?::\d{1,5})?|/.+)?")
 _COMMAND = {"type": ["array", "null"], "minItems": 1}
 # Go's regular expressions have no look-ahead, so the prefix's length is left to the agent.
 _LABEL_KEY = _text(f"(?:[a-z0-9.-]+/)?{values.LABEL_VALUE}")
 _BY_KIND = [
-    (values.Interval, _text(values.DURATION) | {"not": {"type": "string", "pattern": "^[^1-9]*$"}}),
+    (values.Interval, _INTERVAL),
+    (values.DcgmAddress, _DCGM_ADDRESS),
     (values.Duration, _DURATION),
     (values.Share, _text(values.SHARE, type=["string", "integer", "null"], minimum=0)),
     (values.LocalRepair, {"enum": [*(r for r in Repair if r is not Repair.NONE), None]}),

@@ -4,7 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from agent.config.schema import Config, Mode
-from agent.state import orders, repairs, transitions
+from agent.runtime.times import from_rfc3339
+from agent.state import crashes, orders, repairs, transitions
 from agent.state.clock_steps import on_clock_of
 from agent.state.model import State, with_live
 from agent.state.news import Signal
@@ -37,7 +38,7 @@ class OrderTaker:
         joining = (self._joined, self._counting) if is_first_look else ()
         return self._store.update(
             *(partial(step, steering=steering) for step in (*joining, self._standing)),
-            lambda state: with_live(state, node=node),
+            lambda state: self._seen(state, steering, node, is_first_look),
             lambda state: self._obeyed(state, steering, self._loaded if is_first_look else None),
         )
 
@@ -57,6 +58,18 @@ class OrderTaker:
     def _standing(self, state: State, steering: Steering) -> Proposal:
         state = orders.with_standing_orders(state, steering, restores=self._writes)
         return Proposal(state, [Signal.NODE_CHANGED], "maintenance is over")
+
+    def _seen(
+        self, state: State, steering: Steering, node: NodeView | None, is_first_look: bool
+    ) -> State:
+        state = with_live(replace(state, cordoned=bool(node and node.is_cordoned)), node=node)
+        had_no_file = is_first_look and not self._loaded.met_node
+        # In mode observe, what the Node shows is another release's, or from an earlier mode.
+        if had_no_file and self._writes and steering.summary and node and node.heartbeat:
+            booted_at = self._store.cluster_time() - self._store.clock.uptime()
+            heartbeat = from_rfc3339(node.heartbeat)
+            return crashes.with_last_run_on_node(state, steering.summary, heartbeat, booted_at)
+        return state
 
     def _obeyed(self, state: State, steering: Steering, loaded: State | None) -> State | Proposal:
         state, fresh = orders.take(state, steering)

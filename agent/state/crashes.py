@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 
 from agent.config.schema import Config
-from agent.runtime.times import from_rfc3339, rfc3339
+from agent.runtime.times import rfc3339
 from agent.state import failures, past, periods, tracking
 from agent.state.incident import (
     MAX_PODS,
+    UNEXPLAINED_BOOT,
     Failure,
     Incident,
     IncidentOutcome,
@@ -41,14 +42,47 @@ def with_last_run(state: State, boot_id: str) -> State:
     """For a state that was just loaded."""
     if state.position.boot_id == boot_id:
         return state
-    # A reboot that the agent has asked for may be forced, as may one in maintenance or a handoff.
-    is_meant = state.maintenance is not None or bool(state.healing and state.healing.is_restarting)
-    is_meant |= bool(state.isolation and state.isolation.handed_off)
-    if state.alive_at and not (state.stopped or is_meant or state.unclean_boot):
-        last_boot = state.position.boot_id
-        unclean = UncleanBoot(last_boot, state.alive_at, state.gpu_pods, state.has_left_service)
+    if state.alive_at and not (state.stopped or _was_boot_meant(state) or state.unclean_boot):
+        unclean = UncleanBoot(
+            state.position.boot_id,
+            state.alive_at,
+            state.gpu_pods,
+            was_out=state.has_left_service,
+            needs_proof=state.cordoned,
+        )
         state = replace(state, unclean_boot=unclean)
     return replace(state, gpu_pods=(), crash=None)
+
+
+def with_last_run_on_node(
+    state: State, summary: State, heartbeat: float, booted_at: float
+) -> State:
+    """Where the state file has not outlasted a boot, only the Node tells of the one before."""
+    has_booted = summary.position.boot_id != state.position.boot_id and heartbeat < booted_at
+    if not has_booted or _was_boot_meant(summary):
+        return state
+    unclean = UncleanBoot(
+        summary.position.boot_id, heartbeat, was_out=summary.has_left_service, needs_proof=True
+    )
+    return replace(state, unclean_boot=unclean)
+
+
+def _was_boot_meant(last: State) -> bool:
+    """The agent's own reboot may be forced, as may one in maintenance or in a handoff."""
+    is_restarting = bool(last.healing and last.healing.is_restarting)
+    is_handed_off = bool(last.isolation and last.isolation.handed_off)
+    return last.maintenance is not None or is_restarting or is_handed_off
+
+
+def with_unexplained_boot(state: State, crash: Crash, config: Config) -> State:
+    """Its hours are on record as unseen. Nothing is charged, and no probation starts."""
+    unclean, state = state.unclean_boot, replace(state, unclean_boot=None)
+    present, at = state.open_incident, crash.failure.at
+    if (unclean and unclean.was_out) or (present and present.spec.started <= at):
+        return state
+    spec = _record_of(state, crash, UNEXPLAINED_BOOT, config)
+    spec = replace(spec, periods=(Period(at, at, spec.node_gpus),))
+    return tracking.with_closed_record(state, IncidentRecord(crash.name, spec), config)
 
 
 def with_crash(state: State, crash: Crash, now: Now, config: Config) -> State:
@@ -60,22 +94,30 @@ def with_crash(state: State, crash: Crash, now: Now, config: Config) -> State:
         return state
     if present and present.spec.started <= at:
         return replace(_with_crash_added(state, present, crash), crash=note)
-    ended = max(at, rfc3339(crash.back_at))
-    if present:
+    spec = failures.summed_up(
+        _record_of(state, crash, crash.failure.cause, config), [crash.failure]
+    )
+    spec = replace(spec, periods=(Period(at, spec.ended, spec.node_gpus),))
+    state = tracking.with_closed_record(state, IncidentRecord(crash.name, spec), config)
+    state = replace(state, crash=note, returned_at=now.on_node)
+    return past.with_past_faults(state, [past.past_fault(crash.name, spec)], now.in_cluster)
+
+
+def _record_of(state: State, crash: Crash, cause: str, config: Config) -> Incident:
+    ended = max(crash.failure.at, rfc3339(crash.back_at))
+    if present := state.open_incident:
         ended = min(ended, present.spec.started)
-    spec = Incident(state.node, crash.failure.cause, at, ended, mode=config.mode.value)
-    spec = failures.summed_up(tracking.with_node_described(spec, state), [crash.failure])
-    spec = replace(
+    spec = Incident(state.node, cause, crash.failure.at, ended, mode=config.mode.value)
+    # After a lost state file, no poll need have counted the GPUs yet.
+    spec = replace(spec, node_gpus=state.makeup.gpus if state.makeup else None)
+    spec = tracking.with_node_described(spec, state)
+    return replace(
         spec,
         gpus_out=spec.node_gpus,
-        periods=(Period(at, ended, spec.node_gpus),),
         pods=crash.pods[:MAX_PODS],
         outcome=IncidentOutcome.RESTARTED.value,
         evidence=crash.evidence,
     )
-    state = tracking.with_closed_record(state, IncidentRecord(crash.name, spec), config)
-    state = replace(state, crash=note, returned_at=now.on_node)
-    return past.with_past_faults(state, [past.past_fault(crash.name, spec)], from_rfc3339(ended))
 
 
 def _with_crash_added(state: State, record: IncidentRecord, crash: Crash) -> State:

@@ -11,6 +11,9 @@ from agent.policy.workload_faults import provokable_causes
 # These bound a record. The kubelet runs 110 pods by default.
 MAX_PODS, MAX_REPAIRS, MAX_TESTS, MAX_PERIODS, MAX_REASONS = 256, 32, 8, 64, 8
 
+# The cause of a record of a boot that may have followed a crash or a clean shutdown.
+UNEXPLAINED_BOOT = "Node restarted"
+
 # The cluster has the names in camel case, and the state file has them as they are here.
 _in_camel_case = with_config(ConfigDict(alias_generator=to_camel, validate_by_name=True))
 
@@ -24,7 +27,7 @@ class IncidentOutcome(StrEnum):
     WITHDRAWN = "withdrawn"
     # It was handed off, and another machine has taken the node's name.
     REPLACED = "replaced"
-    # The machine had crashed, and has booted again.
+    # The machine had stopped, and has booted again.
     RESTARTED = "restarted"
     # Of a maintenance.
     FINISHED = "finished"
@@ -181,8 +184,12 @@ class Incident:
         return self.fenced and (self.gpus_out or 0) <= len(self.gpus)
 
     @property
+    def is_fault(self) -> bool:
+        return not self.maintenance and self.cause != UNEXPLAINED_BOOT
+
+    @property
     def blames_hardware(self) -> bool:
-        return not (self.maintenance or self.suspect)
+        return self.is_fault and not self.suspect
 
     @property
     def suspect(self) -> str:
@@ -257,10 +264,12 @@ class KnownCard:
 
 @dataclass(frozen=True, slots=True)
 class UncleanBoot:
-    """An earlier boot that ended while the agent was running."""
+    """An earlier boot in which the agent is not known to have been told to stop."""
 
     boot_id: str
     alive_at: float
     pods: tuple[IncidentPod, ...] = ()
     # The whole node was out of service then.
     was_out: bool = False
+    # That alone shows no crash: the Node was cordoned, or the state file has been lost.
+    needs_proof: bool = False

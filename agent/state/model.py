@@ -197,10 +197,11 @@ class State:
     speeds: Mapping[str, tuple[Speed, ...]] = field(default_factory=dict)
     # When this boot began by the wall clock. It shows a step of the clock while no agent ran.
     booted_at: float | None = None
-    # Of the run that saved the file: when it did, by the cluster's clock, and whether it was told
-    # to stop. With the pods that had GPUs, they tell the next boot of a crash.
+    # Of the run that saved the file: when it did, by the cluster's clock, whether it was told to
+    # stop, and whether the Node was cordoned. With the pods that had GPUs, they tell of a crash.
     alive_at: float = 0.0
     stopped: bool = False
+    cordoned: bool = False
     gpu_pods: tuple[IncidentPod, ...] = ()
     # Until it has been recorded, or found to be no crash.
     unclean_boot: UncleanBoot | None = None

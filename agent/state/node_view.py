@@ -10,6 +10,8 @@ class NodeView:
     source: object = field(default=None, repr=False)
     # In RFC 3339.
     created: str = ""
+    # When an agent last wrote its conditions.
+    heartbeat: str = ""
     # The device plugin's whole GPUs: how many it has, and how many of those it calls healthy.
     gpus_offered: int = 0
     gpus_allocatable: int | None = None

@@ -305,9 +305,9 @@ spec:
                 type: string
                 maxLength: 64
                 description: healed (with no person), repaired (a person helped), cleared, withdrawn
-                  (the fault went away), replaced (by another machine), restarted (after a crash),
-                  finished (a maintenance), unknown (the agent lost track), or failed while it waits
-                  for a person.
+                  (the fault went away), replaced (by another machine), restarted (the machine is
+                  back), finished (a maintenance), unknown (the agent lost track), or failed while
+                  it waits for a person.
               evidence:
                 type: string
                 maxLength: 512

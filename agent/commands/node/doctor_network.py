@@ -6,8 +6,9 @@ from agent.config.schema import Config
 from agent.console.checklist import OK, WARN, ChecklistRow
 from agent.kube.api.client import Api, Json
 from agent.kube.api.errors import ApiError
+from agent.kube.workloads.pods import INSTANCE
 
-_NAME, _INSTANCE = "app.kubernetes.io/name", "app.kubernetes.io/instance"
+_NAME = "app.kubernetes.io/name"
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _LEAK = "Any pod can read the names of the pods that hold GPUs from /metrics."
 
@@ -54,7 +55,7 @@ def _guards_the_agents(spec: Json, instance: str) -> bool:
     return (
         "Ingress" in spec["policyTypes"]
         and not selector.get("matchExpressions")
-        and labels.items() <= {_NAME: "gpuwarden", _INSTANCE: instance}.items()
+        and labels.items() <= {_NAME: "gpuwarden", INSTANCE: instance}.items()
     )
 
 

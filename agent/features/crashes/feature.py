@@ -6,10 +6,9 @@ from agent.features.parts import Parts
 
 
 def install(parts: Parts) -> None:
-    store, config, healer = parts.store, parts.config, parts.healer
-    pods = PodMemory(healer.api, store, config, parts.telemetry.owners)
-    recorder = CrashRecorder(store, config, healer.examiner, pods)
-    if unclean := store.get().unclean_boot:
-        recorder.examine(unclean, parts.options.host_root, parts.save_log)
+    healer = parts.healer
+    pods = PodMemory(healer.api, parts.store, parts.config, parts.telemetry.owners)
+    recorder = CrashRecorder(parts, pods)
+    recorder.examine()
     healer.lane.add(recorder.reconcile)
     healer.lane.add(pods.reconcile)

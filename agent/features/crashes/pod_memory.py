@@ -1,6 +1,5 @@
 """Keeps the pods that have GPUs in the state file. By the time a node is back, they may be gone."""
 
-import os
 from contextlib import suppress
 from dataclasses import replace
 
@@ -32,7 +31,7 @@ class PodMemory:
         if self._owners.problem or set(present) == known.keys():
             return UNTIL_WOKEN
         if set(present) - known.keys():
-            known |= {pod.full_name: _as_recorded(pod) for pod in self._listed()}
+            known |= {pod.full_name: _as_recorded(pod) for pod in self.listed()}
         found = []
         for name in present:
             namespace, _, pod = name.partition("/")
@@ -40,30 +39,33 @@ class PodMemory:
         self._store.update(lambda state: replace(state, gpu_pods=tuple(found)))
         return UNTIL_WOKEN
 
-    def pods_at(self, moment: float, remembered: tuple[IncidentPod, ...]) -> list[IncidentPod]:
-        """Those with GPUs first."""
-        found = {str(pod): pod for pod in remembered}
-        for pod in self._listed():
-            if ran_at(pod, moment) and (pod.is_workload or pod.asks_for_a_gpu):
-                found.setdefault(pod.full_name, _as_recorded(pod))
-        return sorted(found.values(), key=lambda pod: (not pod.uses_gpu, str(pod)))
-
-    def agent_exits(self) -> list[float]:
-        """When the container runtime last saw this agent's container end, by the node's clock."""
-        own = os.environ.get("POD_NAMESPACE"), os.environ.get("POD_INSTANCE")
-        exits = []
-        for pod in self._listed():
-            if (pod.namespace, pod.labels.get(pods.INSTANCE)) == own and all(own):
-                for container in pod.containers:
-                    exits.append((container.finished, container.reason))
-                    exits.append((container.last_finished, container.last_reason))
-        # containerd's word for a container that it found gone.
-        return [from_rfc3339(at) for at, reason in exits if at and reason != "Unknown"]
-
-    def _listed(self) -> list[PodView]:
+    def listed(self) -> list[PodView]:
         with suppress(Forbidden):
             return pods.pods_on(self._api, self._store.get().node) if self._may_list else []
         return []
+
+
+def pods_at(
+    moment: float, listed: list[PodView], remembered: tuple[IncidentPod, ...]
+) -> tuple[IncidentPod, ...]:
+    """Those with GPUs first."""
+    found = {str(pod): pod for pod in remembered}
+    for pod in listed:
+        if ran_at(pod, moment) and (pod.is_workload or pod.asks_for_a_gpu):
+            found.setdefault(pod.full_name, _as_recorded(pod))
+    return tuple(sorted(found.values(), key=lambda pod: (not pod.uses_gpu, str(pod))))
+
+
+def agent_exits(listed: list[PodView]) -> list[float]:
+    """When the container runtime last saw this agent's container end, by the node's clock."""
+    exits = []
+    for pod in listed:
+        if pods.release_of(pod) == pods.own_release():
+            for container in pod.containers:
+                exits.append((container.finished, container.reason))
+                exits.append((container.last_finished, container.last_reason))
+    # containerd's word for a container that it found gone.
+    return [from_rfc3339(at) for at, reason in exits if at and reason != "Unknown"]
 
 
 def _as_recorded(pod: PodView) -> IncidentPod:

@@ -37,7 +37,7 @@ def fetch(options: remote.ClusterOptions, config: Config, node: str, name: str |
     """Returns the incident's name, and its files by theirs."""
     api, namespace = remote.connect(options), remote.fleet_namespace(options, config)
     records = _records(api, namespace, remote.checked(node, "Node"))
-    with_faults = [each for each, spec in records.items() if spec.faults or not spec.maintenance]
+    with_faults = [each for each, spec in records.items() if spec.faults or spec.is_fault]
     name = name or next(reversed(with_faults), None)
     spec = records.get(name or "")
     # A record that continues an earlier one has another name than its folder.

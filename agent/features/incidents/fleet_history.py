@@ -186,7 +186,7 @@ def _with_observation(report: NodeReport, seen: Incident | None) -> NodeReport:
 def _with_history(
     report: NodeReport, outages: list[Outage], observed: Mapping[str, bool]
 ) -> NodeReport:
-    faults = [outage for outage in outages if not outage.maintenance]
+    faults = [outage for outage in outages if outage.is_fault]
     recent = probation.recent_count(
         (o.started for o in of_present_machines(faults) if o.blames_hardware), time.time()
     )

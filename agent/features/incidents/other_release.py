@@ -1,7 +1,5 @@
 """Finds out whether the agent of another release keeps this node's records."""
 
-import os
-
 from agent.kube.api.client import Api, Json
 from agent.kube.node import conditions, marks
 from agent.kube.node.node_fitness import SILENT_SECONDS
@@ -29,8 +27,7 @@ class OtherRelease:
         # This agent writes nothing to the Node. What it found there may be from its own last mode.
         if is_marked and writing != self._writing_at_start:
             return True
-        own = os.environ.get("POD_NAMESPACE", ""), os.environ.get("POD_INSTANCE", "")
-        if not all(own):
+        if not (own := pods.own_release()):
             return False
         # Of two that only observe, the first by name writes.
         return any(is_marked or other < own for other in self._releases_here() - {own})
@@ -41,7 +38,7 @@ class OtherRelease:
         releases = set()
         for pod in pods.list_pods(self._api, query):
             if not pod.has_ended and pod.annotations.get(_PUBLISHES) != "false":
-                releases.add((pod.namespace, pod.labels.get(pods.INSTANCE, "")))
+                releases.add(pods.release_of(pod))
         return releases
 
 

@@ -31,6 +31,7 @@ class Outage:
     account: Account
     gpus_out: int | None
     maintenance: bool
+    is_fault: bool
     reasons: str
     mode: str
     outcome: str
@@ -58,7 +59,7 @@ class Outage:
 
     @property
     def blames_hardware(self) -> bool:
-        return not (self.maintenance or self.suspected_workload)
+        return self.is_fault and not self.suspected_workload
 
     @property
     def was_observed(self) -> bool:
@@ -82,6 +83,7 @@ def outage_of(name: str, spec: Incident, nodes: Nodes, now: float) -> Outage:
         account=account_of(spec, nodes, now),
         gpus_out=spec.gpus_out,
         maintenance=spec.maintenance,
+        is_fault=spec.is_fault,
         reasons="; ".join(spec.maintenance_reasons),
         mode=intern(spec.mode),
         outcome=intern(spec.outcome),

@@ -124,11 +124,11 @@ class FleetReport:
 def report_on(books: Books, window: Window) -> FleetReport:
     outages = books.outages
     within = sorted(filter(window.holds, outages), key=lambda outage: outage.started)
-    faults = [outage for outage in within if not outage.maintenance]
+    faults = [outage for outage in within if outage.is_fault]
     maintenances = [outage for outage in within if outage.maintenance]
     first = min((outage.started for outage in outages), default=window.since)
     ownership, before = Ownership(books.nodes, outages, books.kept_from), window.before
-    earlier = [outage for outage in outages if before.holds(outage) and not outage.maintenance]
+    earlier = [outage for outage in outages if before.holds(outage) and outage.is_fault]
     planned = window.gpu_hours((outage.account for outage in within), Charge.MAINTENANCE)
     slowed = [window.gpu_hours([each], Charge.DEGRADED) for each in books.degraded.values()]
     available = ownership.availability(books.nodes, faults, window.since, window.until)

@@ -147,7 +147,8 @@ def caveats(report: FleetReport) -> list[str]:
     if report.gpu_hours_unseen >= 0.01:
         notes.append(
             f"Left out, since nobody saw them: up to {amount(report.gpu_hours_unseen)} GPU-hours. "
-            "That is when a Node was gone or unwatched, while its incident had no end."
+            "That is when a Node was gone or unwatched while its incident had no end, or it "
+            "restarted with nothing to show why."
         )
     if unsized := sum(outage.gpus_out is None for outage in within):
         notes.append(f"Records with no gpusOut, which add no GPU-hours: {unsized}.")

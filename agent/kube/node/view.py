@@ -6,7 +6,7 @@ from agent.kube.api.client import Json
 from agent.kube.api.node_fields import labels_of, name_of, taint_keys_of, uid_of
 from agent.kube.api.reference import Reference
 from agent.kube.neighbours.gpu_operator import driver_work
-from agent.kube.node import cordon, marks
+from agent.kube.node import conditions, cordon, marks
 from agent.kube.workloads.pod_view import GPU
 from agent.state.model import State
 from agent.state.node_view import NodeView
@@ -17,6 +17,7 @@ def view_of(node: Json) -> NodeView:
     return NodeView(
         source=node,
         created=node["metadata"].get("creationTimestamp", ""),
+        heartbeat=conditions.by_type(node).get(conditions.ANOMALY, {}).get("lastHeartbeatTime", ""),
         gpus_offered=_gpus(node, "capacity") or 0,
         gpus_allocatable=_gpus(node, "allocatable"),
         taint_keys=frozenset(taint_keys_of(node)),

@@ -1,6 +1,7 @@
 """Lists pods, and marks those that are to be evicted."""
 
 import math
+import os
 
 from agent.kube.api.client import MERGE_PATCH, Api, Json
 from agent.kube.workloads.pod_view import PodView
@@ -10,6 +11,16 @@ EVICT_AT = "gpuwarden/evict-at"
 AGENTS = "app.kubernetes.io/name=gpuwarden"
 # The label that names an agent's release.
 INSTANCE = "app.kubernetes.io/instance"
+
+
+def own_release() -> tuple[str, str] | None:
+    """The namespace and the name of this agent's release. None outside its pod."""
+    namespace, name = os.environ.get("POD_NAMESPACE"), os.environ.get("POD_INSTANCE")
+    return (namespace, name) if namespace and name else None
+
+
+def release_of(pod: PodView) -> tuple[str, str]:
+    return pod.namespace, pod.labels.get(INSTANCE, "")
 
 
 def pods_on(api: Api, node_name: str, fresh: bool = False) -> list[PodView]:

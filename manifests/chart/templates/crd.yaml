@@ -121,7 +121,7 @@ spec:
                   maxLength: 64
                   description: >-
                     healed (with no person), repaired (a person helped), cleared, withdrawn (the fault
-                    went away), replaced (by another machine), restarted (after a crash), finished (a
+                    went away), replaced (by another machine), restarted (the machine is back), finished (a
                     maintenance), unknown (the agent lost track), or failed while it waits for a person.
                 evidence: {type: string, maxLength: 512, description: A folder in the agent's state directory on the node.}
                 validation: {type: string, maxLength: 1024, description: "What the node passed before its return, what could not be tested, and what was still wrong."}

@@ -14,6 +14,7 @@ from tests.testbed.healing import quick
 from tests.testbed.journal import write_journal
 
 SLOW = {"nvml__interval": "10s", "kubelet__interval": "10s", "repair__interval": "5s"}
+CRASH, UNTOLD = "Node crashed", "Node restarted"
 PANIC = "Kernel panic - not syncing: Fatal exception"
 
 
@@ -144,20 +145,20 @@ def test_what_is_no_crash(node, event):
 
 
 @pytest.mark.parametrize(
-    ("wtmp", "container_ends", "is_crash"),
+    ("wtmp", "container_ends", "cause"),
     [
-        ({9000: "reboot", 100: "shutdown", 50: "reboot"}, "in the next boot", False),
-        ({9100: "shutdown", 9000: "reboot", 50: "reboot"}, "when killed", True),
-        ({9000: "reboot", 200: "reboot", 100: "shutdown", 50: "reboot"}, "when killed", True),
-        ({9200: "reboot", 9100: "shutdown", 9000: "reboot"}, "in the next boot", True),
-        ({50: "reboot"}, "when killed", False),
-        ({}, "when killed", False),
-        ({}, "in the next boot", True),
-        ({}, "before its last run", True),
+        ({9000: "reboot", 100: "shutdown", 50: "reboot"}, "in the next boot", None),
+        ({9100: "shutdown", 9000: "reboot", 50: "reboot"}, "when killed", CRASH),
+        ({9000: "reboot", 200: "reboot", 100: "shutdown", 50: "reboot"}, "when killed", CRASH),
+        ({9200: "reboot", 9100: "shutdown", 9000: "reboot"}, "in the next boot", CRASH),
+        ({50: "reboot"}, "when killed", UNTOLD),
+        ({}, "when killed", UNTOLD),
+        ({}, "in the next boot", CRASH),
+        ({}, "before its last run", CRASH),
     ],
 )
 def test_with_no_journal_a_reboot_beside_a_killed_agent_is_told_from_a_crash(
-    node, wtmp, container_ends, is_crash
+    node, wtmp, container_ends, cause
 ):
     labels = {"labels": {"app.kubernetes.io/instance": "gpuwarden"}}
     spec = {"metadata": labels, "gpus": 0, "serviceAccountName": "gpuwarden"}
@@ -173,7 +174,52 @@ def test_with_no_journal_a_reboot_beside_a_killed_agent_is_told_from_a_crash(
     node.restart().wait_seeing()
     node.run_for(20)
     assert node.saved()["unclean_boot"] is None
-    assert (len(node.incidents()), node.on_probation) == (is_crash, is_crash)
+    causes = [record["cause"] for record in node.incidents()]
+    assert (causes, node.on_probation) == ([cause] if cause else [], cause == CRASH)
+
+
+@pytest.mark.parametrize("doubt", ["no state file", "cordoned"])
+@pytest.mark.parametrize(
+    ("host_shows", "cause"),
+    [("nothing", UNTOLD), ("a panic", "Kernel panic"), ("a shutdown", None)],
+)
+def test_a_boot_that_may_be_meant_is_a_crash_only_by_the_hosts_word(
+    node, operator, doubt, host_shows, cause
+):
+    run_job(node.start(config=quick(mode="isolate", **SLOW)))
+    node.cluster.patch(node.path, {"spec": {"unschedulable": doubt == "cordoned"}}, STRATEGIC)
+    node.run_for(10)
+    node.agent.kill()
+    node.run_for(1790)
+    if doubt == "no state file":
+        node.state_file.unlink()
+    if host_shows == "a panic":
+        leave_in_pstore(node, PANIC)
+    elif host_shows == "a shutdown":
+        write_wtmp(node, {9000: "reboot", 100: "shutdown", 50: "reboot"})
+    node.machine.boot(uptime=60)
+    node.restart().wait_seeing()
+    node.run_for(20)
+    node.restart().wait_seeing()
+    node.run_for(20)
+    is_crash = host_shows == "a panic"
+    assert [record["cause"] for record in node.incidents()] == ([cause] if cause else [])
+    assert node.on_probation == is_crash
+    report = operator("report", "--json").json()
+    assert (report["incidents"], report["maintenance"]["incidents"]) == (is_crash, 0)
+    hours = report["gpu_hours_lost"], report["gpu_hours_unseen"]
+    assert hours == pytest.approx((4 * is_crash, 4 * (cause == UNTOLD)), abs=0.1)
+
+
+def test_a_state_file_that_is_lost_with_no_boot_leaves_no_record(node):
+    run_job(node.start(config=quick(mode="isolate", **SLOW)))
+    node.run_for(10)
+    node.agent.kill()
+    node.run_for(600)
+    node.state_file.unlink()
+    node.restart().wait_seeing()
+    node.run_for(20)
+    assert node.incidents() == []
 
 
 def test_a_gpu_that_does_not_come_back_from_the_crash_takes_the_node_out(node):

@@ -23,7 +23,7 @@ def _page(path):
     # The trace names only the servers that failed.
     names = sorted({o.node[:8] for o in outages})
     names += [f"well-{n}" for n in range(trace.SERVERS - len(names))]
-    nodes = dict.fromkeys(names, NodeNow(gpus=trace.GPUS_PER_SERVER))
+    nodes = dict.fromkeys(names, NodeNow(gpus=trace.GPUS_PER_SERVER, watched=((0, now),)))
     imported = []
     for o in outages:
         days_ago = (end - o.started) / DAY, o.ended and (end - o.ended) / DAY

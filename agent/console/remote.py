@@ -22,6 +22,12 @@ from agent.kube.workloads.pods import AGENTS, pods_on
 from agent.runtime.errors import UserError
 from detectors.host import attribute
 
+_NEEDED_KEYS = (
+    ("incidents", "publish"),
+    ("incidents", "keep"),
+    ("fleet", "max_repairs"),
+    ("fleet", "selector"),
+)
 NODES = "/api/v1/nodes"
 _POD_NAMESPACE = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 _PAGE = 500
@@ -129,14 +135,31 @@ def only_observes(api: Api, node_name: str) -> bool:
     return False
 
 
+@dataclass(frozen=True, slots=True)
+class Agent:
+    pod: PodView
+    config: Config
+
+    @property
+    def is_ready(self) -> bool:
+        return self.pod.condition("Ready").status == "True"
+
+
+def agents(api: Api, **selectors: str) -> list[Agent]:
+    """Empty if their pods or their ConfigMaps may not be read."""
+    configs: dict[str, Config] = {}
+    with suppress(ApiError):
+        return [Agent(pod, _config_of(api, pod, configs)) for pod in agent_pods(api, **selectors)]
+    return []
+
+
 def observed_nodes(api: Api, **selectors: str) -> dict[str, bool]:
     """Those whose agent runs in mode observe, each with whether it would publish an incident."""
-    found, configs = dict[str, bool](), dict[str, Config]()
-    with suppress(ApiError):
-        for pod in agent_pods(api, **selectors):
-            config = _config_of(api, pod, configs)
-            if pod.condition("Ready").status == "True" and config.mode is Mode.OBSERVE:
-                found[pod.node_name] = config.publishes or found.get(pod.node_name, False)
+    found: dict[str, bool] = {}
+    for agent in agents(api, **selectors):
+        if agent.is_ready and agent.config.mode is Mode.OBSERVE:
+            node = agent.pod.node_name
+            found[node] = agent.config.publishes or found.get(node, False)
     return found
 
 
@@ -162,14 +185,11 @@ def _config_of(api: Api, pod: PodView, known: dict[str, Config]) -> Config:
         path = f"/api/v1/namespaces/{pod.namespace}/configmaps/{pod.config_maps['config']}"
         if path not in known:
             keys = yaml.safe_load(api.call("get_config", "GET", path)["data"]["config.yaml"])
-            publish = keys.get("incidents.publish", keys.get("incidents", {}).get("publish"))
-            wanted = {"mode": keys["mode"], "incidents": {"publish": publish}}
-            fleet = {}
-            for key in ("max_repairs", "selector"):
-                value = keys.get(f"fleet.{key}", keys.get("fleet", {}).get(key))
+            wanted = {"mode": keys["mode"]}
+            for section, key in _NEEDED_KEYS:
+                value = keys.get(f"{section}.{key}", keys.get(section, {}).get(key))
                 if value is not None:
-                    fleet[key] = value
-            wanted["fleet"] = fleet
+                    wanted.setdefault(section, {})[key] = value
             known[path] = Config.model_validate(wanted)
         return known[path]
     return Config()

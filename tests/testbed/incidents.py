@@ -1,9 +1,12 @@
-"""Records as a site would import them."""
+"""Records as a site would import them, and the pod of an agent that keeps its own."""
 
 import itertools
 import time
 
 from agent.runtime.times import rfc3339
+from tests.testbed import kubelet
+from tests.testbed.cluster import AGENTS
+from tests.testbed.processes import wait_until
 
 DAY = 86400
 _numbers = itertools.count()
@@ -30,3 +33,18 @@ def imported(cluster, *arguments, namespace="gpuwarden", **spec):
     """Returns the record's path."""
     body = cluster.create(path_in(namespace), record(*arguments, **spec))
     return f"{path_in(namespace)}/{body['metadata']['name']}"
+
+
+def run_agents_pod(node, settings="{mode: observe, incidents: {publish: true}}"):
+    """The commands learn the agent's config from the pod's ConfigMap."""
+    cluster, name = node.cluster, f"trial-{node.name}"
+    data = {"config.yaml": settings}
+    cluster.create(f"{AGENTS}/configmaps", {"metadata": {"name": name}, "data": data})
+    pod = kubelet.create_pod(
+        *(cluster, name, "gpuwarden"),
+        {"labels": {"app.kubernetes.io/name": "gpuwarden"}},
+        nodeName=node.name,
+        serviceAccountName="gpuwarden",
+        volumes=[{"name": "config", "configMap": {"name": name}}],
+    )
+    wait_until(lambda: cluster.get(kubelet.pod_path(pod))["status"]["phase"] == "Running")

@@ -4,7 +4,6 @@ It charges only time that somebody saw: the agent, or the API server, while the 
 out or had stopped answering. The rest of an incident is kept apart, as unseen.
 """
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -45,8 +44,8 @@ class NodeNow:
     model: str = ""
     driver: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
-    # The time of the oldest condition that an agent has set on it.
-    marked_since: float = math.inf
+    # From when to when an agent is known to have kept its records.
+    watched: tuple[tuple[float, float], ...] = ()
 
 
 # By name. None if the Nodes may not be read.

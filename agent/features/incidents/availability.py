@@ -6,11 +6,15 @@ counted, and the true availability is never lower than the one given.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from agent.config.incidents import Incidents
 from agent.features.incidents.account import HOUR, Account, Charge, NodeNow
 from agent.features.incidents.outages import Outage
+
+# From when to when.
+_Stretch = tuple[float, float]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,20 +23,26 @@ class Availability:
     share: float
 
 
+def kept_from(keep: float, outages: Iterable[Outage], now: float) -> float:
+    """Records that ended before this may have been deleted. A `keep` of 0 is for ever."""
+    # It may have been raised only lately, so beyond the default it takes a record to show that.
+    oldest = min([now - Incidents().keep, *(outage.started for outage in outages)])
+    return max(oldest, now - keep) if keep else oldest
+
+
 class Ownership:
     def __init__(
         self, nodes: Mapping[str, NodeNow], outages: Sequence[Outage], kept_from: float
     ) -> None:
-        """Records that ended before `kept_from` have been deleted, unless some are still there."""
         self._nodes = nodes
-        self._counted_from = _counted_from(nodes, outages)
+        self._counted = _counted(nodes, outages)
         self._unseen: defaultdict[str, list[Account]] = defaultdict(list)
         for outage in outages:
             if any(span.charge is Charge.UNSEEN for span in outage.account.spans):
                 self._unseen[outage.node].append(outage.account)
-        complete_from = min([kept_from, *(outage.ended for outage in outages if outage.ended)])
+        starts = (start for stretches in self._counted.values() for start, _ in stretches)
         # Before this, either the size of the fleet or its losses are not known.
-        self.known_from = max(complete_from, min(self._counted_from.values(), default=math.inf))
+        self.known_from = max(kept_from, min(starts, default=math.inf))
 
     def availability(
         self, names: Collection[str], faults: Sequence[Outage], since: float, until: float
@@ -40,36 +50,48 @@ class Ownership:
         """Of the Nodes with these names, and of any that are known only by the faults."""
         since, owned, lost = max(since, self.known_from), 0.0, 0.0
         for name in names:
-            start = max(since, self._counted_from.get(name, math.inf))
-            owned += self._nodes[name].gpus * max(0.0, until - start) / HOUR
-            for account in self._unseen.get(name, ()):
-                owned -= account.gpu_hours(Charge.UNSEEN, start, until)
+            for start, end in self._within(name, since, until):
+                owned += self._nodes[name].gpus * (end - start) / HOUR
+                for account in self._unseen.get(name, ()):
+                    owned -= account.gpu_hours(Charge.UNSEEN, start, end)
         if owned <= 0:
             return None
         for fault in faults:
-            lost += fault.account.gpu_hours(Charge.FAULT, since, until)
-            # What was lost was owned, though its Node has gone.
-            counted_from = self._counted_from.get(fault.node, math.inf)
-            if fault.started < counted_from:
-                owned += fault.account.gpu_hours(Charge.FAULT, since, min(until, counted_from))
+            hours = fault.account.gpu_hours(Charge.FAULT, since, until)
+            lost += hours
+            # What was lost was owned, even where its Node has gone.
+            owned += hours
+            for start, end in self._within(fault.node, since, until):
+                owned -= fault.account.gpu_hours(Charge.FAULT, start, end)
         return Availability(round(owned, 3), round(max(0.0, 1 - lost / owned), 6))
 
+    def _within(self, node: str, since: float, until: float) -> list[_Stretch]:
+        cut = [(max(start, since), min(end, until)) for start, end in self._counted.get(node, ())]
+        return [(start, end) for start, end in cut if start < end]
 
-def _counted_from(nodes: Mapping[str, NodeNow], outages: Sequence[Outage]) -> dict[str, float]:
-    """By Node, the time from which it was there, and a fault of it would have been recorded."""
-    # A trial or an imported history leaves no mark on the Nodes that stayed well.
-    unmarked = [o.started for o in outages if o.was_observed or o.was_imported]
-    unmarked_from = min(unmarked, default=math.inf)
-    is_any_marked = any(node.marked_since < math.inf for node in nodes.values())
-    found = {}
-    for name, node in nodes.items():
-        if node.gpus:
-            is_left_out = is_any_marked and node.marked_since == math.inf
-            watched_from = math.inf if is_left_out else min(node.marked_since, unmarked_from)
-            found[name] = max(node.created, watched_from)
-    for outage in outages:
-        if outage.node in found:
-            # An import can be older than the cluster. An agent's older record is of another Node.
-            created = 0.0 if outage.was_imported else nodes[outage.node].created
-            found[outage.node] = min(found[outage.node], max(created, outage.started))
-    return found
+
+def _counted(nodes: Mapping[str, NodeNow], outages: Sequence[Outage]) -> dict[str, list[_Stretch]]:
+    """By Node, the times in which it was there, and a fault of it would have been recorded."""
+    import_ends = max((o.account.until for o in outages if o.was_imported), default=0.0)
+    found = {name: list(node.watched) for name, node in nodes.items() if node.gpus}
+    recorded: defaultdict[str, list[_Stretch]] = defaultdict(list)
+    for outage in (outage for outage in outages if outage.node in found):
+        created = nodes[outage.node].created
+        if outage.was_imported:
+            found[outage.node].append((outage.started, import_ends))
+        # An import can be older than the cluster. An agent's older record is of another Node.
+        elif outage.account.until > created:
+            recorded[outage.node].append((max(outage.started, created), outage.account.until))
+    for name, times in recorded.items():
+        found[name].append((min(start for start, _ in times), max(end for _, end in times)))
+    return {name: _merged(stretches) for name, stretches in found.items()}
+
+
+def _merged(stretches: Iterable[_Stretch]) -> list[_Stretch]:
+    merged: list[_Stretch] = []
+    for start, end in sorted(stretches):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged

@@ -5,6 +5,7 @@ from dataclasses import replace
 from agent.config.schema import Config, Mode
 from agent.console import remote
 from agent.features.incidents.account import Account, NodeNow, Nodes, account_of
+from agent.features.incidents.availability import kept_from
 from agent.features.incidents.nodes import read_nodes
 from agent.features.incidents.observations import verdict_in
 from agent.features.incidents.outages import Outage, of_dead_nodes, outage_of, with_suspects_named
@@ -36,7 +37,10 @@ class BookReader:
         self._records = IncidentApi(api, namespace)
         self._selector = selector
         self._label = label
-        self._keep = config.incidents.keep
+        self._agents = remote.agents(api)
+        # It is the agents that delete the records.
+        keeps = [agent.config.incidents.keep for agent in self._agents if agent.config.publishes]
+        self._keep = min(filter(None, keeps or [config.incidents.keep]), default=0.0)
         self.notes: list[str] = []
         self._nodes = self._read_nodes(config)
 
@@ -50,13 +54,13 @@ class BookReader:
             raise UserError(explain(error, "list the incidents", self._api.host, cure)) from None
         for dead in list(of_dead_nodes(pool, outages, now)):
             outages.append(replace(dead, label=pool[dead.node].labels.get(self._label, "")))
-        kept_from = now - self._keep if self._keep else 0.0
-        return Books(with_suspects_named(outages), degraded, pool, self._label, kept_from)
+        kept = kept_from(self._keep, outages, now)
+        return Books(with_suspects_named(outages), degraded, pool, self._label, kept)
 
     def _read_nodes(self, config: Config) -> Nodes:
         with remote.trying_to("list the Nodes", self._api):
             try:
-                return read_nodes(self._api, config)
+                return read_nodes(self._api, config, self._agents)
             except Forbidden:
                 if self._selector:
                     raise

@@ -52,7 +52,7 @@ class Books:
     nodes: Mapping[str, NodeNow] = field(default_factory=dict)
     # The label of the Nodes to group by.
     label: str = ""
-    # The present, less incidents.keep.
+    # Records that ended before this may have been deleted.
     kept_from: float = 0.0
 
 

@@ -5,10 +5,9 @@ import copy
 import pytest
 
 from tests.testbed import driver, kubelet
-from tests.testbed.cluster import AGENTS
 from tests.testbed.gpus import UUIDS
 from tests.testbed.healing import quick
-from tests.testbed.processes import wait_until
+from tests.testbed.incidents import run_agents_pod
 
 TRIAL = {"mode": "observe", "incidents__publish": True}
 
@@ -72,21 +71,6 @@ def test_the_trials_open_record_is_closed_when_the_trial_ends(node):
     node.agent.terminate()
     node.start(config=quick(mode="isolate")).wait_incident(2, mode="isolate")
     node.wait(lambda: "ended" in node.incidents()[0])
-
-
-def run_agents_pod(node):
-    """The commands learn the mode from the pod's ConfigMap."""
-    cluster, name = node.cluster, f"trial-{node.name}"
-    data = {"config.yaml": "{mode: observe, incidents: {publish: true}}"}
-    cluster.create(f"{AGENTS}/configmaps", {"metadata": {"name": name}, "data": data})
-    pod = kubelet.create_pod(
-        *(cluster, name, "gpuwarden"),
-        {"labels": {"app.kubernetes.io/name": "gpuwarden"}},
-        nodeName=node.name,
-        serviceAccountName="gpuwarden",
-        volumes=[{"name": "config", "configMap": {"name": name}}],
-    )
-    wait_until(lambda: cluster.get(kubelet.pod_path(pod))["status"]["phase"] == "Running")
 
 
 def test_fleet_tells_a_node_on_trial_from_an_unwatched_one(new_node, operator):

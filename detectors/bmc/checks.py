@@ -30,7 +30,8 @@ _FAILED_STATES = (
 )
 _PRESENT_STATES = ("presence detected", "device present", "transition to running")
 # As in Fan3B, or FAN2_R_Speed.
-_ROTOR = re.compile(r"(?P<slot>\D*\d+)(?P<side>\D+)")
+_SLOT = re.compile(r"(?P<slot>\D*\d+)")
+_ROTOR = re.compile(rf"{_SLOT.pattern}(?P<side>\D+)")
 # By the sensor's type. Fans and supplies are judged by their present state instead.
 _BAD_EVENTS = {
     "Processor": ("ierr", "thermal trip", "frb", "configuration error", "uncorrectable machine"),
@@ -68,7 +69,8 @@ def learn(known: KnownBmc, reading: Reading, now: float) -> KnownBmc:
     parts = known.parts & {s.id for s in sensors} if sensors else known.parts
     parts |= {sensor.id for sensor in sensors if _is_present(sensor)}
     if not known.is_accepted:
-        parts |= _stopped_rotors(reading.fans)
+        parts |= _stopped_rotors(reading.fans) | _stopped_modules(reading.fans)
+        parts |= _once_turned(reading.fans, reading.events or ())
     unseen = tuple(f.name for f in reading.fans if f.id not in parts and _shows_no_speed(f))
     events = {text: at for text, at in known.events.items() if abs(now - at) < _EVENT_SECONDS}
     known = replace(known, parts=parts, unseen_fans=unseen)
@@ -94,6 +96,22 @@ def _stopped_rotors(fans: Sequence[Sensor]) -> set[str]:
         for found, fan in rotors
         if fan.status in _TOO_LOW and found["slot"] in slots and found["side"] in sides
     }
+
+
+def _stopped_modules(fans: Sequence[Sensor]) -> set[str]:
+    """A stopped FAN3_Speed is no empty header if FAN3_Present says so, and no rotor there turns."""
+    named = [(found["slot"], fan) for fan in fans if (found := _SLOT.match(fan.name))]
+    slots = {slot for slot, fan in named if _is_present(fan)}
+    slots -= {slot for slot, fan in named if _is_turning(fan)}
+    return {fan.id for slot, fan in named if slot in slots and fan.status in _TOO_LOW}
+
+
+def _once_turned(fans: Sequence[Sensor], events: Sequence[Event]) -> set[str]:
+    """An empty header is logged too, at each boot, but never with a speed."""
+    logged = {event.sensor for event in events if event.value}
+    names = [fan.name for fan in fans]
+    stopped = (fan for fan in fans if fan.status in _TOO_LOW and names.count(fan.name) == 1)
+    return {fan.id for fan in stopped if f"Fan {fan.name}" in logged}
 
 
 def _shows_no_speed(fan: Sensor) -> bool:

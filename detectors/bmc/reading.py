@@ -46,6 +46,8 @@ class Event:
     sensor: str
     what: str
     is_asserted: bool = True
+    # What the sensor read, for one that has crossed a threshold.
+    value: float | None = None
 
     def __str__(self) -> str:
         return f"{self.id} {self.sensor}: {self.what}"
@@ -88,6 +90,8 @@ def parse_events(text: str) -> tuple[Event, ...]:
         columns = [printable(column.strip(), 80) for column in line.split("|")]
         if not (len(columns) > 1 and re.fullmatch(r"[0-9a-f]{1,4}", columns[0])):
             raise Garbage(printable(line, 80))
-        _, _, sensor, what, direction = [*columns[1:], "", "", "", ""][:5]
-        events.append(Event(columns[0], sensor, what, direction != "Deasserted"))
+        _, _, sensor, what, direction, remark = [*columns[1:], "", "", "", "", ""][:6]
+        number = _NUMBER.match(remark.removeprefix("Reading "))
+        value = float(number[1]) if number else None
+        events.append(Event(columns[0], sensor, what, direction != "Deasserted", value))
     return tuple(events)

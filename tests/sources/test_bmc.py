@@ -96,6 +96,31 @@ def test_a_rotor_that_died_before_the_install_is_told_from_a_module_with_one(
     assert bench.polls_raise_nothing(3)
 
 
+@pytest.mark.parametrize(
+    ("logged", "sensors", "is_dead"),
+    [
+        (("SYS_FAN1", 300), [], True),
+        (("SYS_FAN1", 0), [], False),
+        (("FAN1", 300), [], False),
+        (("FAN4", 300), [], False),
+        (None, ["SYS_FAN1_Present | 50h | ok | 29.5 | Device Present"], True),
+        (None, ["SYS_FAN1_Present | 50h | ok | 29.5 | Device Absent"], False),
+        (None, ["SYS_FAN12_Present | 50h | ok | 29.5 | Device Present"], False),
+    ],
+)
+def test_a_fan_that_died_before_the_install_is_told_from_an_empty_header(
+    bench, server, logged, sensors, is_dead
+):
+    bmc = server("supermicro")
+    bmc.add_fans(*sensors)
+    if logged:
+        bmc.log(f"Fan {logged[0]}", "Lower Critical going low ", "Asserted", logged[1])
+    flaws = flaws_of(bench.start(NO_NVML).poll(2).state) or ""
+    assert ("SYS_FAN1: 0 RPM" in flaws, bool(flaws)) == (is_dead, is_dead)
+    bench.clear()
+    assert bench.polls_raise_nothing(3)
+
+
 def test_a_node_with_a_fan_that_never_turned_stands_out_among_its_like(bench, gpus, server):
     bmc = server("supermicro")
     lacking = bench.start().poll(2).state.makeup

@@ -59,8 +59,9 @@ esac
 """
 
 
-def event(number, sensor, what, direction="Asserted"):
-    return f"{number:4x} | 12/30/26 | 15:16:19 UTC | {sensor} | {what} | {direction}\n"
+def event(number, sensor, what, direction="Asserted", reading=None):
+    line = f"{number:4x} | 12/30/26 | 15:16:19 UTC | {sensor} | {what} | {direction}"
+    return f"{line}\n" if reading is None else f"{line} | Reading {reading} < Threshold 500 RPM\n"
 
 
 class Bmc:

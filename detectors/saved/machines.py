@@ -18,8 +18,9 @@ class Machine:
     name: str | None = None
     # A line has named it. If not, any name is only that of its files.
     is_named: bool = False
-    # Something that was read is known to be about it.
-    is_seen: bool = False
+    # Its kernel log was read, or some program's output.
+    has_log: bool = False
+    has_output: bool = False
     # The command that was to fetch its log has failed, so what there is may be only a part.
     has_failed: bool = False
     smi: SmiOutput = field(default_factory=SmiOutput)
@@ -61,4 +62,4 @@ class Machines:
 
     def seen(self) -> list[Machine]:
         machines = dict.fromkeys(self._by_name.values())
-        return [machine for machine in machines if machine.is_seen or machine.kernel.counts.quoted]
+        return [m for m in machines if m.has_log or m.has_output or m.kernel.counts.quoted]

@@ -97,7 +97,7 @@ class FileReader:
                 machine.smi.end_file()
                 machine.dcgmi.end_file()
             if self._summary.recognised.keys() & {KERNEL_LOG, BUG_REPORT} and not self._hosts:
-                self._owner.is_seen = True
+                self._owner.has_log = True
         if is_binary and not self._summary.recognised:
             raise NotText
 
@@ -112,14 +112,14 @@ class FileReader:
             lines = sample.decode(errors="replace").split("\n")
             names += dict.fromkeys(filter(None, map(column.host_in, lines)))
         if names and BUG_REPORT in self._summary.recognised:
-            self._machine(names[0]).is_seen = True
+            self._machine(names[0]).has_log = True
         is_known = KERNEL_LOG in self._summary.recognised
         is_kernel_log = is_known or _ANY_KERNEL_LINE.search(sample)
         if is_kernel_log and (names or not (is_known or self._hosts)):
             machines = [self._machine(name, is_alone=len(names) == 1) for name in names]
             self._summary.recognised[KERNEL_LOG] = None
             for machine in machines:
-                machine.is_seen = True
+                machine.has_log = True
 
     def _machine(self, name: str | None, is_alone: bool = True) -> Machine:
         if not name or (self._under_heading and name not in self._hosts):
@@ -136,14 +136,17 @@ class FileReader:
 
     def _recognised(self, what: str, machine: Machine) -> None:
         self._summary.recognised[what] = None
-        machine.is_seen = True
+        if what == KERNEL_LOG:
+            machine.has_log = True
+        else:
+            machine.has_output = True
 
     def _take_heading(self, text: bytes) -> None:
         name, section = hosts.in_heading(text.decode(errors="replace"))
         if name and BUG_REPORT not in self._summary.recognised:
             self._under_heading = self._hosts[name] = self._machines.named(name)
             is_log = _ANY_KERNEL_LINE.search(section.encode()) or section.startswith('"stream"')
-            self._under_heading.is_seen |= bool(is_log) and KERNEL_LOG in self._summary.recognised
+            self._under_heading.has_log |= bool(is_log) and KERNEL_LOG in self._summary.recognised
 
     def _take_failure(self, line: str) -> None:
         if name := hosts.real(hosts.failed_in(line)):

@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 
 from agent.commands.scan import tools
-from agent.commands.scan.gaps import Gaps, unrecognised
+from agent.commands.scan.gaps import UNNAMED, Gaps, unrecognised
 from agent.commands.scan.report import JsonReport, hosts_report
 from agent.commands.scan.tally import HostResult, Tally
 from agent.config.schema import Config
@@ -130,7 +130,7 @@ class Scan:
         machine, counts = self._machines.of_files(None), Counts()
         summary = FileSummary("this machine's kernel log", recognised={KERNEL_LOG: None})
         self.files.append(summary)
-        machine.is_seen = True
+        machine.has_log = True
         with self._reporting(summary.name):
             for located in _live(options, self._config, counts):
                 self._add(machine, located, None)
@@ -151,7 +151,13 @@ class Scan:
         return sorted(results, key=HostResult.order)
 
     def gaps(self) -> Gaps:
-        return Gaps(self.errors, unrecognised(self.files), self._machines.unseen())
+        """Call it after `results`."""
+        hosts = self._machines.unseen()
+        # With its kernel log, a host is judged as well as one whose nvidia-smi nobody ran.
+        for machine in self._machines.seen():
+            if self._tallies[machine].has_smi_failed and not machine.has_log:
+                hosts.append(machine.name or UNNAMED)
+        return Gaps(self.errors, unrecognised(self.files), list(dict.fromkeys(hosts)))
 
     def _read_folder(self, name: str) -> None:
         visited = set()

@@ -6,6 +6,8 @@ from pathlib import PurePosixPath
 
 from detectors.saved.reader import FileSummary
 
+UNNAMED = "(no host named)"
+
 
 @dataclass(frozen=True, slots=True)
 class Gaps:

@@ -9,7 +9,7 @@ from typing import TextIO
 
 from tabulate import tabulate
 
-from agent.commands.scan.gaps import Gaps
+from agent.commands.scan.gaps import UNNAMED, Gaps
 from agent.commands.scan.tally import HostResult, Row, Tally
 from agent.policy import faults
 from agent.policy.catalog import About, subject_of_message
@@ -23,7 +23,6 @@ from detectors.text import printable
 _SHOWN_PROCESSES = 3
 _SHOWN_HOSTS = 5
 _SHOWN_FILES = 20
-_UNNAMED = "(no host named)"
 _INCOMPLETE = "INCOMPLETE: not all of the log could be judged. The rest has no error that isolates."
 _REMAP_FAILED = Kind.XID, 64
 _AFTER_FAILED_REMAP = (
@@ -34,7 +33,6 @@ _UNLESS_IN_CONTAINER = (
     "If nvidia-smi got no device handle under docker run, try it on the host first. That can "
     "happen with a healthy GPU."
 )
-_NOT_JUDGED = " But nvidia-smi failed, so its GPUs may be well or broken."
 _NOTHING_RECOGNISED = (
     "UNRECOGNISED: this says nothing about any GPU. scan reads kernel logs, nvidia-smi, "
     "dcgmi diag, Fabric Manager's log and bug reports."
@@ -145,7 +143,13 @@ def hosts_report(
             parts[0] += " Errors that name no host may be from any host below, even a CLEAN one."
     if unknown := sum(file.has_content and not file.recognised for file in files):
         parts[0] += f" Files that were not recognised, and so not judged: {unknown}."
-    parts[0] += _unjudged(gaps.hosts)
+    failed = [
+        r.name or UNNAMED for r in results if r.tally.has_smi_failed and not r.tally.ledger.faults
+    ]
+    if failed:
+        where = f" on {_some(failed)}" if len(results) > 1 else ""
+        parts[0] += f" But nvidia-smi failed{where}, so the GPUs may be well or broken."
+    parts[0] += _unjudged([host for host in gaps.hosts if host not in failed])
     return "\n\n".join(filter(None, [*parts, _files_read(files)]))
 
 
@@ -159,7 +163,7 @@ def _of_all_hosts(results: Sequence[HostResult], gaps: Gaps) -> str:
         return _INCOMPLETE
     if tier is None:
         return f"CLEAN: no GPU errors on {len(results):,} hosts."
-    worst = [result.name or _UNNAMED for result in results if result.tally.tier is tier]
+    worst = [result.name or UNNAMED for result in results if result.tally.tier is tier]
     return f"{tier.upper()}: {_some(worst)} ({len(worst):,} of {len(results):,} hosts)."
 
 
@@ -170,25 +174,27 @@ def _some(hosts: Sequence[str]) -> str:
 
 def _host_table(results: Sequence[HostResult], gaps: Gaps) -> str:
     table = [("HOST", "VERDICT", "WHY")]
-    unjudged: dict[str | None, None] = dict.fromkeys(gaps.hosts)
+    unjudged = dict.fromkeys(gaps.hosts, "")
     for result in results:
-        tally = result.tally
+        host, tally = result.name or UNNAMED, result.tally
         names = dict.fromkeys(
             r.ruling.name for r in tally.rows.values() if r.ruling.tier is tally.tier
         )
         why = (
             _fault_summary(tally) if tally.ledger.faults else ", ".join(list(names)[:_SHOWN_HOSTS])
         )
-        if tally.tier or result.name not in unjudged:
-            unjudged.pop(result.name, None)
-            table.append((result.name or _UNNAMED, (tally.tier or "clean").upper(), why))
-    table += [(name or _UNNAMED, "UNKNOWN", "") for name in unjudged]
+        if host in unjudged and tally.tier in (None, Tier.IGNORE):
+            unjudged[host] = why
+        else:
+            unjudged.pop(host, None)
+            table.append((host, (tally.tier or "clean").upper(), why))
+    table += [(host, "UNKNOWN", why) for host, why in unjudged.items()]
     return _aligned(table)
 
 
 def _of_one_host(result: HostResult) -> str:
     details = _details(result.tally, result.counts)
-    return f"{result.name or _UNNAMED}:\n{indent(details, '  ')}" if details else ""
+    return f"{result.name or UNNAMED}:\n{indent(details, '  ')}" if details else ""
 
 
 def _files_read(files: Sequence[FileSummary]) -> str:
@@ -235,12 +241,10 @@ def _verdict(tally: Tally, counts: Counts, gaps: Gaps) -> str:
         return f"ISOLATE: {_fault_summary(tally)}"
     if gaps:
         return _INCOMPLETE
-    rules = {row.first.sighting.finding.rule for row in tally.rows.values()}
-    doubt = _NOT_JUDGED if "smi_failed" in rules else ""
     if tally.tier is Tier.RESTART:
-        return f"RESTART: a workload hit an error. The node can stay in service.{doubt}"
+        return "RESTART: a workload hit an error. The node can stay in service."
     if tally.tier is Tier.IGNORE:
-        return f"IGNORE: there are errors, but none of them takes the node out of service.{doubt}"
+        return "IGNORE: there are errors, but none of them takes the node out of service."
     noun = "line" if counts.lines == 1 else "lines"
     return f"CLEAN: no GPU errors in {counts.lines:,} {noun}."
 
@@ -289,8 +293,7 @@ def _advice(tally: Tally, counts: Counts) -> str:
         notes += ["What to do: restart the workload. If it recurs on other GPUs, suspect its code."]
     if any((finding.kind, finding.code) == _REMAP_FAILED for finding in findings):
         notes.append(_AFTER_FAILED_REMAP)
-    causes = [cause.rule for fault in open_faults for cause in fault.causes]
-    if causes and set(causes) == {"gpu_unresponsive"}:
+    if {cause.rule for fault in open_faults for cause in fault.causes} == {"gpu_unresponsive"}:
         notes.append(_UNLESS_IN_CONTAINER)
     could_not_start = (f.kind is Kind.INIT_FAILED or f.rule == "firmware_missing" for f in findings)
     if not open_faults and any(could_not_start):

@@ -46,6 +46,10 @@ class Tally:
         return Tier.ISOLATE if self.ledger.faults else self._strongest_mild
 
     @property
+    def has_smi_failed(self) -> bool:
+        return any(row.first.sighting.finding.rule == "smi_failed" for row in self.rows.values())
+
+    @property
     def contained(self) -> set[str | None]:
         """The GPUs that have had a contained memory error."""
         findings = (row.first.sighting.finding for row in self.rows.values())

@@ -216,11 +216,29 @@ def test_quoted_or_harmless_words_of_a_program_are_nothing(line):
     assert findings(line) == set()
 
 
+@pytest.mark.parametrize(
+    ("has_log", "code", "verdict"), [(False, 2, "UNKNOWN"), (True, 0, "IGNORE")]
+)
+def test_a_host_whose_nvidia_smi_failed_is_judged_only_by_its_kernel_log(
+    gpuwarden, tmp_path, has_log, code, verdict
+):
+    for host in ("gpu-a", "gpu-b"):
+        (tmp_path / host).mkdir()
+    (tmp_path / "gpu-a/smi.txt").write_text(smi_query({}))
+    (tmp_path / "gpu-b/smi.txt").write_text("No devices were found\n")
+    if has_log:
+        (tmp_path / "gpu-b/dmesg.txt").write_text("[    1.000000] usb 1-1: new device\n")
+    done = gpuwarden("scan", tmp_path)
+    assert (done.returncode, "nvidia-smi failed on gpu-b, so" in done.stdout) == (code, True)
+    assert f"gpu-b  {verdict}" in done.stdout
+    assert gpuwarden("scan", "--json", tmp_path).json()["unjudged_hosts"] == ["gpu-b"] * (code == 2)
+
+
 def test_an_error_in_a_container_does_not_excuse_the_same_on_the_host(gpuwarden, tmp_path):
     in_container = f"$ docker run cuda nvidia-smi\n{NO_HANDLE}"
     (path := tmp_path / "paste").write_text(in_container)
     done = gpuwarden("scan", path)
-    assert (done.returncode, "may be well or broken" in done.stdout) == (0, True)
+    assert (done.returncode, "may be well or broken" in done.stdout) == (2, True)
     for between in ("$ nvidia-smi", "On the host it is the same:"):
         path.write_text(f"{in_container}{between}\n{NO_HANDLE}")
         assert gpuwarden("scan", path).returncode == 1

@@ -149,7 +149,8 @@ GPU_CHECKS: Table[GpuCase] = {
 NODE_CHECKS: Table[NodeCase] = {
     "driver_hung": (nvml.driver_hung_for, Check(
         _ISOLATE, _REBOOT, 3, "A driver that has answered in this boot crashes the probe, or hangs "
-        "for `limit` seconds. Beside a hard fault, any hang counts", _ANSWERS, limit=1200)),
+        "for `limit` seconds. Beside a hard fault, any hang counts. One that has not answered "
+        "must hold a killed probe for that long", _ANSWERS, limit=1200)),
     "fabric": (nvml.fabric, Check(
         _ISOLATE, _REBOOT, 12, "A GPU's fabric registration is stuck or has failed, its routes "
         "are unhealthy, or the fabric finds too few of its NVLinks",

@@ -16,6 +16,11 @@ class _Stage(Enum):
     UP = auto()
 
 
+def is_stall(attempt: Attempt, known: Inventory) -> bool:
+    """A driver that has never answered may only start too slowly, as without persistence mode."""
+    return attempt.stuck or (attempt.missed and attempt.driver == known.driver)
+
+
 class DriverHistory:
     """Not saved: two stalls with the agent down in between must not pass for one."""
 
@@ -36,7 +41,7 @@ class DriverHistory:
         asked_at: float,
         now: float,
     ) -> None:
-        if not attempt.missed:
+        if not is_stall(attempt, known):
             self._stalled_since = None
         elif self._stalled_since is None:
             self._stalled_since = asked_at

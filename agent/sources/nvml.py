@@ -14,7 +14,7 @@ from agent.policy.checks import NODE_CHECKS
 from agent.policy.faults import ADVICE_IN_LOG
 from agent.policy.gpu_checking import check_gpu
 from agent.runtime.sight import View, Vision
-from agent.sources.driver_history import DriverHistory
+from agent.sources.driver_history import DriverHistory, is_stall
 from agent.sources.pollers import Inputs
 from agent.sources.probes import Attempt, NvmlProbe
 from agent.state.incident import CardIdentity
@@ -188,13 +188,14 @@ class NvmlSource:
         )
 
     def _node_case(self, attempt: Attempt, gpus: list[Gpu] | None, state: State) -> NodeCase:
-        answered_before = attempt.missed and attempt.driver == state.baseline.inventory.driver
+        known = state.baseline.inventory
+        is_starting = attempt.driver != known.driver
         has_hard_fault = any(cause.hard for fault in state.ledger.faults for cause in fault.causes)
         return NodeCase(
             gpus,
-            (attempt.problem or "").rstrip(".") if answered_before else None,
+            (attempt.problem or "").rstrip(".") if is_stall(attempt, known) else None,
             *_offered(state),
-            may_be_a_workload=not (attempt.crashed or has_hard_fault),
+            may_pass=is_starting or not (attempt.crashed or has_hard_fault),
             partitioned=attempt.partitioned,
             stalled_for=self._driver.stalled_for,
         )

@@ -8,7 +8,7 @@ from detectors.dcgm.reading import DcgmHealth
 from detectors.nvml.driver import DriverFinder
 from detectors.nvml.fabric import uses_partitions
 from detectors.nvml.reading import LOST, NO_DRIVER, Error, Reading
-from detectors.probe.parent import CrashError, MissedPollError, Probe, ProbeError
+from detectors.probe.parent import CrashError, MissedPollError, Probe, ProbeError, StuckError
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +22,7 @@ class Attempt:
     driver_absent: bool = False
     lost: str | None = None
     crashed: bool = False
+    stuck: bool = False
     # Fabric Manager connects a GPU only while a partition with it is active.
     partitioned: bool = False
 
@@ -46,7 +47,8 @@ class NvmlProbe:
             reading = self._probe.ask((str(library.path), driver), self._timeout)
         except ProbeError as error:
             missed, crashed = isinstance(error, MissedPollError), isinstance(error, CrashError)
-            return Attempt(None, driver, f"{error}.", missed, crashed=crashed)
+            stuck = isinstance(error, StuckError)
+            return Attempt(None, driver, f"{error}.", missed, crashed=crashed, stuck=stuck)
         assert isinstance(reading, Reading)
         if reading.holds_device or reading.error == Error.VERSION_MISMATCH:
             self._probe.stop()

@@ -65,13 +65,13 @@ class GpuCase:
 class NodeCase:
     # None if NVML gave no reading.
     gpus: list[Gpu] | None
-    # How the poll was missed, if that driver has answered before.
+    # How the poll was missed, unless the driver may only be slow to start.
     missed: str | None = None
     # The Node's `nvidia.com/gpu`.
     capacity: int = 0
     allocatable: int = 0
-    # Nothing else is wrong, so a stall may be a workload's doing.
-    may_be_a_workload: bool = False
+    # A stall may be a workload's doing, or that of a driver which is still starting.
+    may_pass: bool = False
     partitioned: bool = False
     stalled_for: float = 0.0
     expected: Expectation = NOTHING
@@ -349,13 +349,13 @@ def slow_clock(case: GpuCase, limit: float) -> CheckResult:
 def driver_hung(case: NodeCase, _: float) -> CheckResult:
     if not case.missed:
         return None if case.gpus is None else PASS
-    return None if case.may_be_a_workload else f"the driver has stopped answering: {case.missed}"
+    return None if case.may_pass else f"the driver has stopped answering: {case.missed}"
 
 
 def driver_hung_for(case: NodeCase, limit: float) -> CheckResult:
     # Every NVML call waits while a process pins host memory: 12 minutes for 700 GB.
-    is_excused = case.may_be_a_workload and case.stalled_for < limit
-    return driver_hung(replace(case, may_be_a_workload=is_excused), limit)
+    is_excused = case.may_pass and case.stalled_for < limit
+    return driver_hung(replace(case, may_pass=is_excused), limit)
 
 
 def fabric(case: NodeCase, _: float) -> CheckResult:

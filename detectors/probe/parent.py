@@ -32,6 +32,10 @@ class CrashError(MissedPollError):
     """Unlike a hang, no workload explains it."""
 
 
+class StuckError(MissedPollError):
+    """The last one is still inside a call. A driver that is only slow lets it go."""
+
+
 class Probe:
     """Belongs to one thread, and its child ends with that thread."""
 
@@ -78,7 +82,7 @@ class Probe:
 
     def _start(self, arguments: tuple[str, ...]) -> socket.socket:
         if self._child and self._child.poll() is None:
-            raise MissedPollError(_STUCK)
+            raise StuckError(_STUCK)
         try:
             with _sole_claim(self._lock_file) as claim:
                 ours, theirs = socket.socketpair()
@@ -111,7 +115,7 @@ def _sole_claim(lock_file: Path) -> Iterator[tuple[int, ...]]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise MissedPollError(_STUCK) from None
+            raise StuckError(_STUCK) from None
         yield (lock,)
     finally:
         os.close(lock)

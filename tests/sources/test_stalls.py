@@ -39,6 +39,19 @@ def test_a_stall_is_blindness_until_it_has_lasted_twenty_minutes(stall, gpus, wa
     assert bench.start().polls_until(isolated=False, most=5000)
 
 
+@pytest.mark.parametrize(("how", "is_hung"), [("stuck", True), ("hang", False)])
+def test_a_driver_that_has_never_answered_is_hung_only_if_it_holds_a_killed_probe(
+    bench, gpus, wait, how, is_hung
+):
+    gpus.misbehave(**{how: 1})
+    try:
+        bench.start("nvml: {timeout: 2s}").poll(2)
+        assert not wait(19).poll().failing
+        assert wait(1).poll(3).faults == ({None: ["driver_hung"]} if is_hung else {})
+    finally:
+        gpus.misbehave()
+
+
 @pytest.mark.parametrize("between", ["an answer", "a hold", "a restart"])
 def test_two_stalls_do_not_add_up(stall, gpus, wait, between):
     bench = stall().poll()

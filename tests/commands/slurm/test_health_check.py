@@ -185,12 +185,26 @@ def test_a_soft_fault_drains_only_once_it_has_lasted_as_long_as_the_agent_waits(
     assert "drained n1" in node.check(slow, GPUWARDEN_NVML_INTERVAL="").stdout
 
 
-def test_a_driver_that_hangs_in_every_run_for_twenty_minutes_drains_the_node(node):
-    def check_after(seconds):
+@pytest.fixture
+def check_after(node):
+    def check(seconds):
         for path in node.machine.directory.glob("state/slurm/stalled-*"):
             os.utime(path, (path.stat().st_mtime - seconds,) * 2)
         return node.check(GPUWARDEN_NVML_TIMEOUT="1s").returncode
 
+    yield check
+    node.gpus.misbehave()
+
+
+@pytest.mark.parametrize(("how", "state"), [("stuck", "idle+drain"), ("hang", "idle")])
+def test_a_driver_that_is_stuck_from_the_boot_drains_the_node(node, check_after, how, state):
+    node.gpus.misbehave(**{how: 1})
+    assert [check_after(seconds) for seconds in (0, 600)] == [2, 2]
+    check_after(620)
+    assert node.seen[0] == state
+
+
+def test_a_driver_that_hangs_in_every_run_for_twenty_minutes_drains_the_node(node, check_after):
     assert node.check().returncode == 0
     node.gpus.misbehave(hang=1)
     assert [check_after(seconds) for seconds in (0, 600)] == [2, 2]

@@ -29,6 +29,14 @@ def uptime_clock(host_root: Path) -> Callable[[], float]:
     return lambda: time.monotonic() + offset
 
 
+def is_virtual(host_root: Path) -> bool:
+    try:
+        with (host_root / "proc/cpuinfo").open(errors="replace") as lines:
+            return "hypervisor" in next((line for line in lines if line.startswith("flags")), "")
+    except OSError:
+        return False
+
+
 def attribute(path: Path | str) -> str:
     """A one-line file of sysfs or procfs. Empty if it cannot be read, as when its device goes."""
     try:

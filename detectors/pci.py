@@ -19,6 +19,8 @@ class BusGpu:
     # Empty if no driver is bound to it.
     driver: str
     is_excluded: bool = False
+    # The lanes of the port above it. 0 if unknown.
+    slot_width: int = 0
 
     @property
     def is_lent(self) -> bool:
@@ -31,7 +33,7 @@ class Bus:
         self._devices = host_root / "sys/bus/pci/devices"
         # A server has hundreds of functions, and what each one is does not change.
         self._names: list[str] = []
-        self._gpus: list[tuple[str, str, Path]] = []
+        self._gpus: list[tuple[str, str, Path, int]] = []
 
     def gpus(self, excluded: Collection[str] = ()) -> dict[str, BusGpu] | None:
         """By PCI address, or None where sysfs does not tell."""
@@ -43,12 +45,18 @@ class Bus:
             self._names = names
             devices = {name: self._devices / name for name in names}
             self._gpus = [
-                (pci_address(name), attribute(device / "device"), device / "driver")
+                (
+                    pci_address(name),
+                    attribute(device / "device"),
+                    device / "driver",
+                    _slot_width(device),
+                )
                 for name, device in devices.items()
                 if _is_gpu(device)
             ]
         found = {
-            pci: BusGpu(model, _driver(link), pci in excluded) for pci, model, link in self._gpus
+            pci: BusGpu(model, _driver(link), pci in excluded, width)
+            for pci, model, link, width in self._gpus
         }
         return found if names else None
 
@@ -59,6 +67,12 @@ def _is_gpu(device: Path) -> bool:
         and attribute(device / "class").startswith(_GPU_CLASSES)
         and not (device / "physfn").is_symlink()
     )
+
+
+def _slot_width(device: Path) -> int:
+    # The device is a link, and its real folder is inside that of its port.
+    lanes = attribute(device / "../max_link_width")
+    return int(lanes) if lanes in ("2", "4", "8", "16") else 0
 
 
 def _driver(link: Path) -> str:

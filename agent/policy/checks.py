@@ -126,6 +126,9 @@ GPU_CHECKS: Table[GpuCase] = {
     "pcie_width_below_twins": (nvml.pcie_width_below_twins, Check(
         _REPORT, _MANUAL, 3, "Its link has never been as wide as that of another card of its model",
         "It is as wide, or `clear` accepts it")),
+    "pcie_width_below_slot": (nvml.pcie_width_below_slot, Check(
+        _REPORT, _MANUAL, 3, "Outside a virtual machine, a large card has never had all the lanes "
+        "of its slot", "It has, or `clear` or `expect.pcie_width` accepts it")),
     "pcie_replays": (nvml.pcie_replays, Check(
         _ISOLATE, _REBOOT, 6, "Replays a minute exceed the limit. With a limit of 0, that of "
         "`pcie_replays_elevated` applies", _UNDER_LOAD, limit=6000, needs_load=True)),
@@ -161,8 +164,8 @@ NODE_CHECKS: Table[NodeCase] = {
     "expected_gpus": (nvml.expected_gpus, Check(
         _ISOLATE, _NONE, 3, "The node has fewer GPUs than `expect.gpus`", "It has enough")),
     "board_incomplete": (nvml.board_incomplete, Check(
-        _REPORT, _MANUAL, 3, "An HGX board shows 3, 5, 6 or 7 GPUs", "It shows all, or "
-        "`clear` or `expect.gpus` accepts it")),
+        _REPORT, _MANUAL, 3, "An HGX board shows 3, 5, 6 or 7 GPUs. In a virtual machine, "
+        "all their NVLinks must be up", "It shows all, or `clear` or `expect.gpus` accepts it")),
     "gpus_not_allocatable": (nvml.gpus_not_allocatable, Check(
         _REPORT, _REBOOT, 12, "The Node offers fewer `nvidia.com/gpu` than it has",
         "It offers all")),

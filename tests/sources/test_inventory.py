@@ -156,6 +156,49 @@ def test_a_gpu_that_the_driver_was_told_to_exclude_is_not_missing(bench, gpus):
     assert bench.poll(3).faults == {GPU: ["gpu_missing"]}
 
 
+@pytest.mark.parametrize(
+    ("is_virtual", "values", "is_incomplete"),
+    [
+        (True, link_states(None), False),
+        (True, link_states(0, range(6)), False),
+        (True, {}, True),
+        (False, link_states(0, range(6)), True),
+        (False, link_states(None), False),
+    ],
+)
+def test_three_gpus_are_too_few_only_for_a_machine_that_has_their_whole_board(
+    bench, machine, is_virtual, values, is_incomplete
+):
+    machine.set_virtual(is_virtual)
+    Gpus(machine.root, 3).set_all(**values)
+    assert bench.start().poll(7).failing == (
+        {("board_incomplete", None)} if is_incomplete else set()
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "slot", "is_virtual", "is_narrow"),
+    [
+        ("NVIDIA L40S", 16, False, True),
+        ("NVIDIA L40S", 8, False, False),
+        ("NVIDIA L40S", 255, False, False),
+        ("NVIDIA L40S", 16, True, False),
+        ("NVIDIA L4", 16, False, False),
+    ],
+)
+def test_a_card_with_no_wider_twin_is_held_to_its_slot(
+    bench, machine, model, slot, is_virtual, is_narrow
+):
+    machine.set_virtual(is_virtual)
+    gpus = Gpus(machine.root, 1)
+    gpus.set_all(model=model, pcie_width=8, **link_states(None))
+    gpus.plug_in(GPU, slot)
+    failing = {("pcie_width_below_slot", GPU)} if is_narrow else set()
+    assert (bench.start().poll(5).failing, bench.isolated) == (failing, False)
+    bench.clear()
+    assert bench.polls_raise_nothing(5)
+
+
 def test_a_card_in_a_narrower_slot_than_its_twin_is_reported_and_a_fall_isolates(bench, gpus):
     gpus.set(0, pcie_width=8, utilization=60)
     assert (bench.start().poll(10).faults, bench.failing) == ({}, {("pcie_width_below_twins", GPU)})

@@ -60,6 +60,10 @@ class Machine:
         with self.kmsg.open("ab") as file:
             file.write(data)
 
+    def set_virtual(self, is_virtual):
+        flags = "fpu vme rdrand hypervisor lahf_lm" if is_virtual else "fpu vme rdrand lahf_lm"
+        (self.root / "proc/cpuinfo").write_text(f"processor\t: 0\nflags\t\t: {flags}\n")
+
     def start_process(self, pid, cgroup):
         (self.root / f"proc/{pid}").mkdir()
         (self.root / f"proc/{pid}/cgroup").write_text(cgroup)

@@ -100,7 +100,7 @@ def _entries_schema(annotation, definitions):
 
 
 def _config_schema(definitions):
-    """Only the agent finds a value that does not fit another key's."""
+    """templates/config-checks.yaml finds a value that does not fit another key's."""
     schema = _record()
     for (*sections, name), field in keys():
         section = schema

@@ -73,7 +73,7 @@ class IncidentArchive:
         if self._has_recalled:
             self._take(self._records.of_node(self._node))
         if cards:
-            self._take(self._records.of_cards(cards))
+            self._take(self._records.of_cards(cards, _PAGE))
         if cards or not state.sweep_due:
             self._take(self._records.first(_PAGE, labels.UNLABELLED)[0])
         found, now = self._found, self._store.now()

@@ -47,9 +47,16 @@ def of_record(spec: Incident) -> dict[str, str]:
         CARD: first,
         OTHER_CARD: SEVERAL if more else other,
     }
+    if more:
+        labels |= dict.fromkeys(map(among_several, cards), "true")
     if spec.suspected_workload:
         labels[SUSPECTED] = "true"
     return labels
+
+
+def among_several(value: str) -> str:
+    """The key for one card of a record that names three or more."""
+    return f"card.{GROUP}/{value}"
 
 
 def values_for(cards: Iterable[CardIdentity]) -> set[str]:

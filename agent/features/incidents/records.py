@@ -122,11 +122,20 @@ class IncidentApi:
     def of_node(self, node: str) -> list[Json]:
         return self.few(f"{NODE_LABEL}={node_label(node)}")
 
-    def of_cards(self, cards: list[CardIdentity]) -> list[Json]:
-        """And those that name three cards or more, which no label could tell apart."""
+    def of_cards(self, cards: list[CardIdentity], most_others: int) -> Iterator[Json]:
+        """And at most that many others, which name three cards or more."""
         values = sorted(labels.values_for(cards))
-        first = self.few(f"{labels.CARD} in ({','.join(values)})")
-        return first + self.few(f"{labels.OTHER_CARD} in ({','.join([*values, labels.SEVERAL])})")
+        names = ",".join(values)
+        yield from self.few(f"{labels.CARD} in ({names})")
+        found, is_whole = self.first(
+            most_others, f"{labels.OTHER_CARD} in ({names},{labels.SEVERAL})"
+        )
+        yield from found
+        # Only where there are that many is it worth a request for each name.
+        if not is_whole:
+            yield from self.few(f"{labels.OTHER_CARD} in ({names})")
+            for value in values:
+                yield from self.few(labels.among_several(value))
 
     def started_between(
         self, page: int, since: float, until: float, suspected: bool

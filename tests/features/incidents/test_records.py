@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from agent.features.incidents.labels import of_record
+from agent.features.incidents.records import spec_of
 from tests.testbed import driver, kubelet, workloads
 from tests.testbed.gpus import ADDRESSES, LOST, UUIDS
 from tests.testbed.healing import quick
@@ -280,6 +282,27 @@ def test_what_an_agent_is_sent_does_not_grow_with_the_history(node):
     assert len(lists) == 4
     assert all("resourceVersion=" in target for target in lists)
     assert [node.cluster.get(target)["items"] for target in lists] == [[]] * 4
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("others", [3, 150])
+def test_a_card_is_found_among_any_number_of_faults_of_whole_boards(node, others):
+    def add(name, *serials):
+        cards = [{"serial": serial} for serial in serials]
+        path = imported(node.cluster, name, 2, 1, gpus=cards)
+        labels = of_record(spec_of(node.cluster.get(path)))
+        node.cluster.patch(path, {"metadata": {"labels": labels}})
+
+    for number in range(others):
+        add("a-stranger", *(f"{number}{letter}" for letter in "abc"))
+    add("z-board", "x", "y", node.gpus.serials[5])
+    add("z-pair", "x", node.gpus.serials[2])
+    offset = node.cluster.audit_log.stat().st_size
+    node.start().wait(lambda: node.saved() and node.saved()["recalled_cards"])
+    assert {card["uuid"] for card in node.saved()["known_cards"]} == {UUIDS[2], UUIDS[5]}
+    requests = node.cluster.requests_since(offset, node.name)
+    lists = [r["requestURI"] for r in requests if "/gpuincidents?" in r["requestURI"]]
+    assert sum(len(node.cluster.get(target)["items"]) for target in lists) <= 102
 
 
 def test_the_agent_labels_its_nodes_earlier_records_so_that_their_cards_can_be_found(node):

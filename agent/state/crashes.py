@@ -36,6 +36,12 @@ class Crash:
     evidence: str
     # By the cluster's clock.
     back_at: float = 0.0
+    # Where the machine may have run on for long after it was last seen: when it surely had stopped.
+    stopped_by: float = 0.0
+
+    @property
+    def down_from(self) -> str:
+        return max(self.failure.at, rfc3339(self.stopped_by))
 
 
 def with_last_run(state: State, boot_id: str) -> State:
@@ -48,7 +54,7 @@ def with_last_run(state: State, boot_id: str) -> State:
             state.alive_at,
             state.gpu_pods,
             was_out=state.has_left_service,
-            needs_proof=state.cordoned,
+            was_cordoned=state.cordoned,
         )
         state = replace(state, unclean_boot=unclean)
     return replace(state, gpu_pods=(), crash=None)
@@ -62,7 +68,7 @@ def with_last_run_on_node(
     if not has_booted or _was_boot_meant(summary):
         return state
     unclean = UncleanBoot(
-        summary.position.boot_id, heartbeat, was_out=summary.has_left_service, needs_proof=True
+        summary.position.boot_id, heartbeat, was_out=summary.has_left_service, is_from_node=True
     )
     return replace(state, unclean_boot=unclean)
 
@@ -77,11 +83,13 @@ def _was_boot_meant(last: State) -> bool:
 def with_unexplained_boot(state: State, crash: Crash, config: Config) -> State:
     """Its hours are on record as unseen. Nothing is charged, and no probation starts."""
     unclean, state = state.unclean_boot, replace(state, unclean_boot=None)
-    present, at = state.open_incident, crash.failure.at
-    if (unclean and unclean.was_out) or (present and present.spec.started <= at):
+    if unclean and unclean.was_out:
         return state
-    spec = _record_of(state, crash, UNEXPLAINED_BOOT, config)
-    spec = replace(spec, periods=(Period(at, at, spec.node_gpus),))
+    spec, present = _record_of(state, crash, UNEXPLAINED_BOOT, config), state.open_incident
+    if spec.gpus_out and present and present.spec.started <= spec.started:
+        # The open incident has the hours of the GPUs that were out already.
+        spec = replace(spec, gpus_out=max(0, spec.gpus_out - (present.spec.gpus_out or 0)))
+    spec = replace(spec, periods=(Period(spec.started, spec.started, spec.gpus_out),))
     return tracking.with_closed_record(state, IncidentRecord(crash.name, spec), config)
 
 
@@ -97,7 +105,8 @@ def with_crash(state: State, crash: Crash, now: Now, config: Config) -> State:
     spec = failures.summed_up(
         _record_of(state, crash, crash.failure.cause, config), [crash.failure]
     )
-    spec = replace(spec, periods=(Period(at, spec.ended, spec.node_gpus),))
+    down = Period(min(crash.down_from, spec.ended or at), spec.ended, spec.node_gpus)
+    spec = replace(spec, periods=(down,))
     state = tracking.with_closed_record(state, IncidentRecord(crash.name, spec), config)
     state = replace(state, crash=note, returned_at=now.on_node)
     return past.with_past_faults(state, [past.past_fault(crash.name, spec)], now.in_cluster)
@@ -105,7 +114,7 @@ def with_crash(state: State, crash: Crash, now: Now, config: Config) -> State:
 
 def _record_of(state: State, crash: Crash, cause: str, config: Config) -> Incident:
     ended = max(crash.failure.at, rfc3339(crash.back_at))
-    if present := state.open_incident:
+    if (present := state.open_incident) and present.spec.started > crash.failure.at:
         ended = min(ended, present.spec.started)
     spec = Incident(state.node, cause, crash.failure.at, ended, mode=config.mode.value)
     # After a lost state file, no poll need have counted the GPUs yet.
@@ -121,7 +130,7 @@ def _record_of(state: State, crash: Crash, cause: str, config: Config) -> Incide
 
 
 def _with_crash_added(state: State, record: IncidentRecord, crash: Crash) -> State:
-    spec, at = record.spec, crash.failure.at
+    spec, at = record.spec, crash.down_from
     down = Period(at, max(at, rfc3339(crash.back_at)), spec.node_gpus)
     pods = {str(pod): pod for pod in (*crash.pods, *spec.pods)}
     in_order = sorted(pods.values(), key=lambda pod: not pod.held_faulty_gpu)

@@ -271,5 +271,6 @@ class UncleanBoot:
     pods: tuple[IncidentPod, ...] = ()
     # The whole node was out of service then.
     was_out: bool = False
-    # That alone shows no crash: the Node was cordoned, or the state file has been lost.
-    needs_proof: bool = False
+    was_cordoned: bool = False
+    # The state file has been lost, so the agent may have been stopped after all.
+    is_from_node: bool = False

@@ -42,9 +42,10 @@ _SIGNS_OF_SHUTDOWN = (
 class LastBoot:
     # The end of the kernel log: the seconds since boot of each message, and its text.
     log: list[tuple[float, str]] = field(default_factory=list)
-    # The uptime at which it ended, and the Unix time of the journal's last entry.
+    # The uptime at which it ended, and the Unix times of the journal's last entry and of the panic.
     uptime: float = 0.0
     last_entry_at: float = 0.0
+    panic_at: float = 0.0
     # None if nothing on the host tells.
     was_shut_down: bool | None = None
 
@@ -58,11 +59,13 @@ class LastBoot:
 
 def read_last_boot(host_root: Path, boot_id: str, alive_at: float) -> LastBoot:
     """`alive_at` is a time at which it still ran. pstore does not say whose its records are."""
-    journal, panic = _from_journal(host_root, boot_id), _from_pstore(host_root, alive_at)
+    journal = _from_journal(host_root, boot_id)
+    panic, panic_at = _from_pstore(host_root, alive_at)
     if panic:
         earlier = [line for line in journal.log if line[0] < panic[0][0]]
         log = (earlier + panic)[-_MOST_LINES:]
-        return LastBoot(log, log[-1][0], journal.last_entry_at, bool(journal.was_shut_down))
+        was_shut_down = bool(journal.was_shut_down)
+        return LastBoot(log, log[-1][0], journal.last_entry_at, panic_at, was_shut_down)
     if journal.was_shut_down is None:
         return replace(journal, was_shut_down=_shutdown_in_wtmp(host_root, alive_at))
     return journal
@@ -82,20 +85,23 @@ def _shutdown_in_wtmp(host_root: Path, alive_at: float) -> bool | None:
         is_shutdown = mark[1] == b"shutdown"
         if int.from_bytes(records[place : place + 4], "little") >= int(alive_at):
             return is_shutdown if is_shutdown or outlasts_a_boot else None
-        outlasts_a_boot = True
+        # If the mark before is a shutdown, that is from the making of the host's image.
+        outlasts_a_boot = not is_shutdown
     return None
 
 
-def _from_pstore(host_root: Path, since: float) -> list[tuple[float, str]]:
-    """A dump comes in parts, the last lines first, and may be there twice."""
+def _from_pstore(host_root: Path, since: float) -> tuple[list[tuple[float, str]], float]:
+    """A dump comes in parts, the last lines first, and may be there twice. Also gives its time."""
     lines: dict[tuple[float, str], None] = {}
+    times = []
     for folder in _PSTORE_FOLDERS:
         with suppress(OSError):
             for path in (host_root / folder).rglob("dmesg*"):
-                if path.is_file() and path.stat().st_mtime >= since - 5:
+                if path.is_file() and (saved_at := path.stat().st_mtime) >= since - 5:
+                    times.append(saved_at)
                     found = _PSTORE_LINE.findall(path.read_text(errors="replace"))
                     lines |= dict.fromkeys((float(at), printable(text, 1024)) for at, text in found)
-    return sorted(lines, key=lambda line: line[0])
+    return sorted(lines, key=lambda line: line[0]), min(times, default=0.0)
 
 
 def _from_journal(host_root: Path, boot_id: str) -> LastBoot:
@@ -128,7 +134,8 @@ def _read(reader: Any, boot_id: str) -> LastBoot:
     was_shut_down = any(_uptime(end) - _uptime(e) < _LONGEST_SHUTDOWN_SECONDS for e in signs)
     kernel = last(_MOST_LINES, _TRANSPORT="kernel")
     log = [(_uptime(entry), _message(entry)) for entry in kernel]
-    return LastBoot(log, _uptime(end), end["__REALTIME_TIMESTAMP"].timestamp(), was_shut_down)
+    last_entry_at = end["__REALTIME_TIMESTAMP"].timestamp()
+    return LastBoot(log, _uptime(end), last_entry_at, was_shut_down=was_shut_down)
 
 
 def _uptime(entry: dict[str, Any]) -> float:

@@ -12,7 +12,7 @@ from agent.runtime.loop import UNTIL_WOKEN
 from agent.runtime.times import from_rfc3339, rfc3339
 from agent.state import tracking
 from agent.state.crashes import Crash, with_crash, with_unexplained_boot
-from agent.state.incident import IncidentOutcome
+from agent.state.incident import IncidentOutcome, UncleanBoot
 from agent.state.model import State
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,8 @@ class CrashRecorder:
         self._crash: Crash | None = None
         # The host's own records show that it did not shut down.
         self._is_proven = False
+        # And they show when it stopped.
+        self._is_dated = False
         self._back_at_uptime = min(store.clock.uptime(), _LONGEST_START_SECONDS)
 
     def examine(self) -> None:
@@ -45,6 +47,10 @@ class CrashRecorder:
             self._store.update(lambda state: replace(state, unclean_boot=None))
             return
         state, last_seen = self._store.get(), unclean.alive_at
+        # A copy of the dump has the time of this boot.
+        has_panic_time = 0 < boot.panic_at < self._booted_at()
+        if has_panic_time:
+            last_seen = max(last_seen, boot.panic_at)
         if last_seen < boot.last_entry_at < self._store.cluster_time():
             last_seen = boot.last_entry_at
         failure = failure_of(
@@ -54,26 +60,36 @@ class CrashRecorder:
         if self._save_log and boot.log:
             folder = self._save_log(name, "last-boot-kernel.log", boot.as_dmesg())
         self._crash = Crash(name, failure, unclean.pods, folder)
-        self._is_proven = boot.was_shut_down is False
+        self._is_dated = has_panic_time or bool(boot.last_entry_at)
+        # A host that has lost the state file may have the wtmp of its image.
+        has_only_wtmp = not (boot.log or boot.last_entry_at)
+        self._is_proven = boot.was_shut_down is False and not (
+            has_only_wtmp and unclean.is_from_node
+        )
 
     def reconcile(self) -> float:
         # With no state file, the last boot is known only once the Node has been read.
         if not self._crash:
             self.examine()
-        if self._crash:
-            self._record(self._crash)
+        if self._crash and (unclean := self._store.get().unclean_boot):
+            self._record(self._crash, unclean)
             self._crash = None
         state = self._store.get()
         if state.crash and state.checked_boot == state.position.boot_id:
             self._store.update(self._with_check_noted)
         return UNTIL_WOKEN
 
-    def _record(self, crash: Crash) -> None:
+    def _record(self, crash: Crash, unclean: UncleanBoot) -> None:
         listed, now, failure = self._pods.listed(), self._store.now(), crash.failure
-        booted_at = now.in_cluster - self._store.clock.uptime()
-        pods = pods_at(from_rfc3339(failure.at), listed, crash.pods)
-        whole = replace(crash, pods=pods, back_at=booted_at + self._back_at_uptime)
-        if self._is_proven or self._died_in_service(listed, booted_at):
+        whole = replace(
+            crash,
+            pods=pods_at(from_rfc3339(failure.at), listed, crash.pods),
+            back_at=self._booted_at() + self._back_at_uptime,
+        )
+        ran_to_the_end = not (unclean.is_from_node or self._agent_died_first(unclean, listed))
+        if not (ran_to_the_end or self._is_dated):
+            whole = replace(whole, stopped_by=self._booted_at())
+        if self._is_proven or (ran_to_the_end and not unclean.was_cordoned):
             log.warning(
                 "The last boot ended at about %s with no clean stop. %s.", failure.at, failure.text
             )
@@ -82,13 +98,13 @@ class CrashRecorder:
             log.warning("Nothing shows how the last boot ended, so it is not counted as a crash.")
             self._store.update(lambda state: with_unexplained_boot(state, whole, self._config))
 
-    def _died_in_service(self, listed: list[PodView], booted_at: float) -> bool:
+    def _agent_died_first(self, unclean: UncleanBoot, listed: list[PodView]) -> bool:
         """A container that dies with its machine is found to have ended only in the next boot."""
-        unclean = self._store.get().unclean_boot
-        if not unclean or unclean.needs_proof:
-            return False
-        since, until = unclean.alive_at - _CLOCK_SECONDS, booted_at - _CLOCK_SECONDS
-        return not any(since <= self._store.now().of(at) < until for at in agent_exits(listed))
+        since, until = unclean.alive_at - _CLOCK_SECONDS, self._booted_at() - _CLOCK_SECONDS
+        return any(since <= self._store.now().of(at) < until for at in agent_exits(listed))
+
+    def _booted_at(self) -> float:
+        return self._store.cluster_time() - self._store.clock.uptime()
 
     def _with_check_noted(self, state: State) -> State:
         for record in state.incidents[-1:]:

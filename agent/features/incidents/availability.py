@@ -1,7 +1,7 @@
 """The GPU-hours that a fleet has owned, and the share of them that was not lost. Pure.
 
 Nothing remembers a Node that has left with no incident. So only hours that were surely owned are
-counted, and the true availability is never lower than the one given.
+counted. Of the time that somebody saw, the true availability is never lower than the one given.
 """
 
 import math
@@ -74,16 +74,13 @@ def _counted(nodes: Mapping[str, NodeNow], outages: Sequence[Outage]) -> dict[st
     """By Node, the times in which it was there, and a fault of it would have been recorded."""
     import_ends = max((o.account.until for o in outages if o.was_imported), default=0.0)
     found = {name: list(node.watched) for name, node in nodes.items() if node.gpus}
-    recorded: defaultdict[str, list[_Stretch]] = defaultdict(list)
     for outage in (outage for outage in outages if outage.node in found):
         created = nodes[outage.node].created
+        # An import can be older than the cluster. An agent's older record is of another Node.
         if outage.was_imported:
             found[outage.node].append((outage.started, import_ends))
-        # An import can be older than the cluster. An agent's older record is of another Node.
         elif outage.account.until > created:
-            recorded[outage.node].append((max(outage.started, created), outage.account.until))
-    for name, times in recorded.items():
-        found[name].append((min(start for start, _ in times), max(end for _, end in times)))
+            found[outage.node].append((max(outage.started, created), outage.account.until))
     return {name: _merged(stretches) for name, stretches in found.items()}
 
 

@@ -42,7 +42,8 @@ _HEADER = (
 def write_csv(report: FleetReport) -> None:
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(_HEADER)
-    for outage in sorted((*report.faults, *report.maintenances), key=lambda each: each.started):
+    outages = *report.faults, *report.maintenances, *report.restarts
+    for outage in sorted(outages, key=lambda each: each.started):
         row = _row(outage, report.window)
         writer.writerow([_as_cell(cell) if isinstance(cell, str) else cell for cell in row])
 

@@ -104,6 +104,8 @@ class FleetReport:
     window: Window
     faults: Sequence[Outage]
     maintenances: Sequence[Outage]
+    # Boots that nothing explains. Their hours are unseen.
+    restarts: Sequence[Outage]
     total: Figures
     # Of the period before. None if neither the records nor the agents reach back into it.
     before: Figures | None
@@ -138,6 +140,7 @@ def report_on(books: Books, window: Window) -> FleetReport:
         window=window,
         faults=faults,
         maintenances=maintenances,
+        restarts=[outage for outage in within if not (outage.is_fault or outage.maintenance)],
         total=_figures(faults, window, first, available),
         before=_figures(earlier, before, first, available_before) if reaches_back else None,
         maintenance=Maintenance(len(maintenances), round(planned, 3)),

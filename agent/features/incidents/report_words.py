@@ -99,6 +99,8 @@ def _about_owned(report: FleetReport) -> str:
     remark = f"at least, of {amount(owned)} GPU-hours known to be owned"
     if report.owned_from > report.window.since:
         remark += f" since {rfc3339(report.owned_from)}"
+    if report.gpu_hours_unseen >= 0.01:
+        remark += f", without {amount(report.gpu_hours_unseen)} that nobody saw"
     if report.before and report.before.availability is not None:
         remark += f"; {availability(report.before.availability)} in the period before"
     return remark

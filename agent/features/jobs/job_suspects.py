@@ -118,7 +118,7 @@ def _of_failures(facts: JobFacts) -> Iterator[Clue]:
         holder = next((pod for pod in hit if pod.held_faulty_gpu), None)
         # A pod that served on beside the faulty GPU was not hurt.
         is_spared = not holder and spec.spared_other_gpus
-        if not (spec.maintenance or is_spared):
+        if spec.is_fault and not is_spared:
             if holder:
                 told.add(spec.node)
             role = (

@@ -181,7 +181,7 @@ def test_with_no_journal_a_reboot_beside_a_killed_agent_is_told_from_a_crash(
 @pytest.mark.parametrize("doubt", ["no state file", "cordoned"])
 @pytest.mark.parametrize(
     ("host_shows", "cause"),
-    [("nothing", UNTOLD), ("a panic", "Kernel panic"), ("a shutdown", None)],
+    [("nothing", UNTOLD), ("its image", UNTOLD), ("a panic", "Kernel panic"), ("a shutdown", None)],
 )
 def test_a_boot_that_may_be_meant_is_a_crash_only_by_the_hosts_word(
     node, operator, doubt, host_shows, cause
@@ -194,7 +194,9 @@ def test_a_boot_that_may_be_meant_is_a_crash_only_by_the_hosts_word(
     if doubt == "no state file":
         node.state_file.unlink()
     if host_shows == "a panic":
-        leave_in_pstore(node, PANIC)
+        leave_in_pstore(node, PANIC, age=1790)
+    elif host_shows == "its image":
+        write_wtmp(node, {9100: "reboot", 9000: "shutdown", 50: "reboot"})
     elif host_shows == "a shutdown":
         write_wtmp(node, {9000: "reboot", 100: "shutdown", 50: "reboot"})
     node.machine.boot(uptime=60)
@@ -209,6 +211,41 @@ def test_a_boot_that_may_be_meant_is_a_crash_only_by_the_hosts_word(
     assert (report["incidents"], report["maintenance"]["incidents"]) == (is_crash, 0)
     hours = report["gpu_hours_lost"], report["gpu_hours_unseen"]
     assert hours == pytest.approx((4 * is_crash, 4 * (cause == UNTOLD)), abs=0.1)
+    assert (UNTOLD in operator("report", "--csv").stdout) == (cause == UNTOLD)
+    job = operator("job", "job/train", "-n", "default").stdout
+    assert "Incident" not in job or is_crash
+
+
+@pytest.mark.parametrize(("age", "lost", "unseen"), [(900, 2, 0), (0, 0.13, 15.87)])
+def test_a_panic_long_after_the_agent_was_last_seen_is_not_charged_from_then(
+    node, operator, age, lost, unseen
+):
+    run_job(node.start(config=quick(mode="isolate", **SLOW)))
+    node.run_for(10)
+    node.agent.terminate()
+    node.run_for(7190)
+    node.state_file.unlink()
+    leave_in_pstore(node, PANIC, age=age)
+    node.machine.boot(uptime=60)
+    node.restart().wait_incident(cause="Kernel panic")
+    report = operator("report", "--json").json()
+    hours = report["gpu_hours_lost"], report["gpu_hours_unseen"]
+    assert hours == pytest.approx((lost, unseen), abs=0.1)
+
+
+def test_an_unexplained_boot_beside_a_faulty_gpu_has_the_hours_of_the_others(node, operator):
+    run_job(node.start(config=quick(mode="isolate", drain__scope="gpu", **SLOW)))
+    for index in range(2, 8):
+        node.devices.give(kubelet.run_pod(node.cluster, f"serve-{index}", node.name), UUIDS[index])
+    node.log(driver.xid(48, driver.OTHER_GPU))
+    node.cluster.patch(node.path, {"spec": {"unschedulable": True}}, STRATEGIC)
+    node.run_for(120)
+    node.agent.kill()
+    node.run_for(3600)
+    node.machine.boot(uptime=60)
+    node.restart().wait(lambda: len(node.incidents()) == 2)
+    report = operator("report", "--json").json()
+    assert (report["gpu_hours_lost"], report["gpu_hours_unseen"]) == pytest.approx((1, 7), abs=0.15)
 
 
 def test_a_state_file_that_is_lost_with_no_boot_leaves_no_record(node):

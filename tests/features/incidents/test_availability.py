@@ -57,7 +57,7 @@ OLD, BARE = joined(400), NodeNow(NOW - 400 * DAY, 8)
             {"a": joined(400, 5), "b": BARE},
             [("a", 9, 8, "observe"), ("a", 7, 6, "observe")],
             2,
-            8,
+            7,
             id="a trial on one Node, with a new pod",
         ),
         pytest.param(

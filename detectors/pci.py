@@ -11,6 +11,7 @@ from detectors.host import attribute
 _NVIDIA = "0x10de"
 # VGA and 3D controllers. NVSwitches and a card's audio function have other classes.
 _GPU_CLASSES = ("0x0300", "0x0302")
+_NVSWITCH_CLASS = "0x0680"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,8 @@ class Bus:
         # A server has hundreds of functions, and what each one is does not change.
         self._names: list[str] = []
         self._gpus: list[tuple[str, str, Path, int]] = []
+        # As of the last call of `gpus`.
+        self.has_nvswitch = False
 
     def gpus(self, excluded: Collection[str] = ()) -> dict[str, BusGpu] | None:
         """By PCI address, or None where sysfs does not tell."""
@@ -54,6 +57,7 @@ class Bus:
                 for name, device in devices.items()
                 if _is_gpu(device)
             ]
+            self.has_nvswitch = any(map(_is_nvswitch, devices.values()))
         found = {
             pci: BusGpu(model, _driver(link), pci in excluded, width)
             for pci, model, link, width in self._gpus
@@ -67,6 +71,11 @@ def _is_gpu(device: Path) -> bool:
         and attribute(device / "class").startswith(_GPU_CLASSES)
         and not (device / "physfn").is_symlink()
     )
+
+
+def _is_nvswitch(device: Path) -> bool:
+    is_nvidias = attribute(device / "vendor") == _NVIDIA
+    return is_nvidias and attribute(device / "class").startswith(_NVSWITCH_CLASS)
 
 
 def _slot_width(device: Path) -> int:

@@ -164,8 +164,9 @@ NODE_CHECKS: Table[NodeCase] = {
     "expected_gpus": (nvml.expected_gpus, Check(
         _ISOLATE, _NONE, 3, "The node has fewer GPUs than `expect.gpus`", "It has enough")),
     "board_incomplete": (nvml.board_incomplete, Check(
-        _REPORT, _MANUAL, 3, "An HGX board shows 3, 5, 6 or 7 GPUs. In a virtual machine, "
-        "all their NVLinks must be up", "It shows all, or `clear` or `expect.gpus` accepts it")),
+        _REPORT, _MANUAL, 3, "An HGX board shows 3, 5, 6 or 7 GPUs, and an NVSwitch or their "
+        "links show that it is the whole board",
+        "It shows all, or `clear` or `expect.gpus` accepts it")),
     "gpus_not_allocatable": (nvml.gpus_not_allocatable, Check(
         _REPORT, _REBOOT, 12, "The Node offers fewer `nvidia.com/gpu` than it has",
         "It offers all")),

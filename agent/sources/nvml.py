@@ -103,7 +103,9 @@ class NvmlSource:
         self._keep_as_evidence(attempt.reading, problem, was_faulty, asked_at)
         if attempt.missed and not attempt.crashed:
             problem = f"{problem} A workload that pins much host memory can cause this."
-        return View(Vision.BLIND, problem, attempt.missed) if problem else View(Vision.WATCHING)
+        if problem:
+            return View(Vision.BLIND, problem, is_stall(attempt, inventory))
+        return View(Vision.WATCHING)
 
     def release(self) -> None:
         self._probe.stop()
@@ -207,6 +209,7 @@ class NvmlSource:
             partitioned=attempt.partitioned,
             stalled_for=self._driver.stalled_for,
             is_virtual=self._is_virtual,
+            has_nvswitch=self._bus.has_nvswitch,
         )
 
 

@@ -82,6 +82,7 @@ class NodeCase:
     # Not for a paste, which may show only some GPUs, or for a node that an operator has accepted.
     needs_whole_board: bool = False
     is_virtual: bool = False
+    has_nvswitch: bool = False
 
 
 def _if(wrong: int | None, text: str) -> CheckResult:
@@ -408,7 +409,7 @@ def board_incomplete(case: NodeCase, _: float) -> CheckResult:
         return None
     if not case.needs_whole_board or case.expected.gpus or case.lent:
         return PASS
-    if not wiring.lacks_part_of_a_board(case.gpus, case.is_virtual):
+    if not wiring.lacks_part_of_a_board(case.gpus, case.is_virtual, case.has_nvswitch):
         return PASS
     found = sum(bool(wiring.wired_links(gpu)) for gpu in case.gpus)
     return f"it has {found} GPUs of a model whose boards have 4 or 8. {_IF_MEANT}"

@@ -4,7 +4,7 @@ import pytest
 
 from agent.state import codec
 from tests.testbed.driver import GPU, OTHER_GPU, UUID
-from tests.testbed.gpus import ADDRESSES, LOST, Gpus, link_states
+from tests.testbed.gpus import ADDRESSES, LOST, NVSWITCH, Gpus, link_states
 from tests.testbed.scripted import Fails
 
 
@@ -170,10 +170,21 @@ def test_three_gpus_are_too_few_only_for_a_machine_that_has_their_whole_board(
     bench, machine, is_virtual, values, is_incomplete
 ):
     machine.set_virtual(is_virtual)
-    Gpus(machine.root, 3).set_all(**values)
+    gpus = Gpus(machine.root, 3)
+    gpus.set_all(**values)
+    gpus.take_off_bus(NVSWITCH)
     assert bench.start().poll(7).failing == (
         {("board_incomplete", None)} if is_incomplete else set()
     )
+
+
+@pytest.mark.parametrize("is_virtual", [True, False])
+def test_a_board_that_lacks_a_gpu_is_known_by_its_switch_with_no_link_up(
+    bench, machine, is_virtual
+):
+    machine.set_virtual(is_virtual)
+    Gpus(machine.root, 7).set_all(**link_states(0, range(18)))
+    assert ("board_incomplete", None) in bench.start().poll(7).failing
 
 
 @pytest.mark.parametrize(

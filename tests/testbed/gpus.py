@@ -6,6 +6,7 @@ import zlib
 from tests.testbed import driver
 from tests.testbed.scripted import Fails, compiled, write_script
 
+NVSWITCH = "0000:c4:00"
 ADDRESSES = [driver.GPU, driver.OTHER_GPU, *(f"0000:{bus:x}:00" for bus in range(0xA1, 0xA7))]
 UUIDS = [driver.UUID, *(f"GPU-{n:08}-7d1e-4b39-9a70-3c5e8d2b41aa" for n in range(1, 8))]
 LINKS = 18
@@ -91,7 +92,7 @@ class Gpus:
         for index in range(count):
             self.put_on_bus(ADDRESSES[index])
         self.put_on_bus("0000:00:00", vendor="0x8086", kind="0x060000", bound_to=None)
-        self.put_on_bus("0000:c4:00", kind="0x068000", bound_to="nvidia-nvswitch")
+        self.put_on_bus(NVSWITCH, kind="0x068000", bound_to="nvidia-nvswitch")
         if installed:
             self.install(driver_root)
 

@@ -196,12 +196,15 @@ def check_after(node):
     node.gpus.misbehave()
 
 
-@pytest.mark.parametrize(("how", "state"), [("stuck", "idle+drain"), ("hang", "idle")])
-def test_a_driver_that_is_stuck_from_the_boot_drains_the_node(node, check_after, how, state):
-    node.gpus.misbehave(**{how: 1})
-    assert [check_after(seconds) for seconds in (0, 600)] == [2, 2]
-    check_after(620)
-    assert node.seen[0] == state
+def test_a_driver_that_has_never_answered_drains_once_it_has_held_a_probe_that_long(
+    node, check_after
+):
+    node.gpus.misbehave(hang=1)
+    assert [check_after(seconds) for seconds in (0, 600, 620)] == [2, 2, 2]
+    node.gpus.misbehave(stuck=1)
+    assert [check_after(seconds) for seconds in (0, 0, 600)] == [2, 2, 2]
+    assert node.seen[0] == "idle"
+    assert (check_after(620), node.seen[0]) == (1, "idle+drain")
 
 
 def test_a_driver_that_hangs_in_every_run_for_twenty_minutes_drains_the_node(node, check_after):

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from agent.features.incidents.account import NodeNow
+from agent.features.incidents.availability import kept_from
 from agent.features.incidents.outages import outage_of
 from agent.features.incidents.records import spec_of
 from agent.features.incidents.report_figures import Books, Window, report_on
@@ -29,7 +30,8 @@ def _page(path):
         days_ago = (end - o.started) / DAY, o.ended and (end - o.ended) / DAY
         made = record(o.node[:8], *days_ago, o.cause, now, gpusOut=trace.GPUS_PER_SERVER)
         imported.append(outage_of(made["metadata"]["name"], spec_of(made), nodes, now))
-    report = report_on(Books(imported, nodes=nodes), Window(now - 350 * DAY, now))
+    books = Books(imported, nodes=nodes, kept_from=kept_from(0, imported, now))
+    report = report_on(books, Window(now - 350 * DAY, now))
     return page_of(report, caveats(report))
 
 

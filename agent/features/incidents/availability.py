@@ -74,13 +74,10 @@ def _counted(nodes: Mapping[str, NodeNow], outages: Sequence[Outage]) -> dict[st
     """By Node, the times in which it was there, and a fault of it would have been recorded."""
     import_ends = max((o.account.until for o in outages if o.was_imported), default=0.0)
     found = {name: list(node.watched) for name, node in nodes.items() if node.gpus}
-    for outage in (outage for outage in outages if outage.node in found):
-        created = nodes[outage.node].created
-        # An import can be older than the cluster. An agent's older record is of another Node.
-        if outage.was_imported:
+    for outage in outages:
+        # An import can be older than the cluster.
+        if outage.was_imported and outage.node in found:
             found[outage.node].append((outage.started, import_ends))
-        elif outage.account.until > created:
-            found[outage.node].append((max(outage.started, created), outage.account.until))
     return {name: _merged(stretches) for name, stretches in found.items()}
 
 

@@ -55,9 +55,9 @@ OLD, BARE = joined(400), NodeNow(NOW - 400 * DAY, 8)
         ),
         pytest.param(
             {"a": joined(400, 5), "b": BARE},
-            [("a", 9, 8, "observe"), ("a", 7, 6, "observe")],
-            2,
-            7,
+            [("a", 9, 8, "observe"), ("a", 3, 2, "observe")],
+            1,
+            5,
             id="a trial on one Node, with a new pod",
         ),
         pytest.param(
@@ -110,7 +110,7 @@ def test_the_headline_says_from_when_the_fleet_is_known():
         "66.66%",
         f"at least, of 576 GPU-hours known to be owned since {rfc3339(NOW - 3 * DAY)}",
     )
-    assert headlines(report({"a": BARE}))[0][1] == "-"
+    assert headlines(report({"a": BARE}, ("a", 2, 1, "observe")))[0][1] == "-"
     (note,) = caveats(report({"a": joined(1)}, ("gone", 9, 6, "heal")))
     assert f"leaves out the time before {rfc3339(NOW - DAY)}" in note
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from agent.config.schema import Config, Mode
 from agent.runtime.times import from_rfc3339
-from agent.state import crashes, orders, repairs, transitions
+from agent.state import crashes, orders, repairs, tracking, transitions
 from agent.state.clock_steps import on_clock_of
 from agent.state.model import State, with_live
 from agent.state.news import Signal
@@ -38,6 +38,7 @@ class OrderTaker:
         joining = (self._joined, self._counting) if is_first_look else ()
         return self._store.update(
             *(partial(step, steering=steering) for step in (*joining, self._standing)),
+            lambda state: self._with_return_noted(state, steering),
             lambda state: self._seen(state, steering, node, is_first_look),
             lambda state: self._obeyed(state, steering, self._loaded if is_first_look else None),
         )
@@ -58,6 +59,14 @@ class OrderTaker:
     def _standing(self, state: State, steering: Steering) -> Proposal:
         state = orders.with_standing_orders(state, steering, restores=self._writes)
         return Proposal(state, [Signal.NODE_CHANGED], "maintenance is over")
+
+    def _with_return_noted(self, state: State, steering: Steering) -> State:
+        """A Node that was made anew has no summary, so it tells of no return."""
+        summary = steering.summary if self._writes else None
+        is_out = bool(summary and summary.isolation and steering.keeps_pods_off)
+        if state.live.shown_as_out and summary and not is_out:
+            state = tracking.with_late_return(state, self._store.now())
+        return with_live(state, shown_as_out=is_out)
 
     def _seen(
         self, state: State, steering: Steering, node: NodeView | None, is_first_look: bool

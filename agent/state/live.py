@@ -69,6 +69,8 @@ class Live:
     held_gpus: frozenset[str] | None = None
     # `State.fenced_gpus` as last written to the Node, and so only once the fence is up.
     shown_as_fenced: tuple[str, ...] = ()
+    # The Node still has the taint or the fence of an isolation.
+    shown_as_out: bool = False
 
     def with_poll(self, source: str, problem: str | None, now: float) -> "Live":
         upset_at = now if problem or self.last_polls.get(source, "unread") else self.upset_at

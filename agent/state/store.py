@@ -127,6 +127,11 @@ class StateStore:
         ending = Ending(self.clock.now(), proposal.why, proposal.validated, is_clear)
         state = transitions.settled(before, proposal.state, ending, terms)
         is_visible = state is not before and transitions.differs(before, state)
+        if state.isolation and not before.isolation and before.live.shown_as_out:
+            # It is out again before it was ever back.
+            state = replace(
+                state, incidents=tracking.with_late_return(before, self.now()).incidents
+            )
         # The change that isolates is left out, so that the taint does not wait for the record.
         if (before.isolation or before.open_incident) and (
             is_visible or tracking.is_due(before, state)

@@ -74,6 +74,21 @@ def with_incident_closed(state: State, now: Now) -> State:
     return _closed(state, record, now) if (record := state.open_incident) else state
 
 
+def with_late_return(state: State, now: Now) -> State:
+    """The Node has kept its last incident's taint until now, as when the API server was down."""
+    if state.isolation or state.unclean_boot or not state.incidents:
+        return state
+    record, time = state.incidents[-1], rfc3339(now.in_cluster)
+    spec = record.spec
+    if not (spec.ended and spec.periods) or spec.outcome == IncidentOutcome.RESTARTED:
+        return state
+    if now.in_cluster - from_rfc3339(spec.ended) <= _SAME_TIME_SECONDS:
+        return state
+    late = replace(spec.periods[-1], started=spec.ended, ended=time)
+    spec = replace(spec, ended=time, periods=periods.joined(spec.periods, (late,)))
+    return with_record(state, replace(record, spec=spec))
+
+
 def may_reopen(last: Incident, now: float) -> bool:
     """`now` is the cluster's time."""
     just_ended = last.ended and abs(now - from_rfc3339(last.ended)) < _REOPEN_SECONDS

@@ -20,6 +20,10 @@ _SECONDS_TO_RETRY = 32
 _SECONDS_UNSAVED = 62
 
 
+def _service_of(node):
+    return nodes.is_out(node), nodes.MAINTENANCE in nodes.annotations(node)
+
+
 class Books:
     def __init__(self, fleet):
         self._fleet = fleet
@@ -48,7 +52,7 @@ class Books:
                 self.doubt(name, HEARTBEAT_SECONDS if is_gone else _SECONDS_UNSAVED, 0)
             elif not nodes.is_out(write.after):
                 self._warned[name].clear()
-            if write.after and nodes.is_out(write.before) != nodes.is_out(write.after):
+            if write.after and _service_of(write.before) != _service_of(write.after):
                 self.doubt(name, _SECONDS_TO_LAND, _SECONDS_TO_LAND)
 
     def _count(self):

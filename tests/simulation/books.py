@@ -68,6 +68,9 @@ class Books:
             if host.is_destroyed and fleet.node(name):
                 # Its Node may pass to the next machine, whose agent cannot vouch for that time.
                 self.doubt(name, HEARTBEAT_SECONDS, _SECONDS_TO_LAND)
+            if not (count or host.agent.is_alive) and fleet.invariants.story_of(name).grounds:
+                # A broken machine that went down before its taint landed did not serve either.
+                self.doubt(name, 1, _SECONDS_TO_LAND)
             if host.is_unsure or (host.agent.is_alive and (host.is_cut_off or fleet.loss)):
                 self.doubt(name, 1, _SECONDS_TO_RETRY)
 

@@ -28,7 +28,7 @@ def wanted_place(place: Place | None, node: Json, state: State) -> Place | None:
     """Pure. The place that the node should have now, given the one that it has."""
     uid, machine = uid_of(node), machine_of(node)
     has_label = marks.ROLLING in labels_of(node)
-    is_out = bool(state.isolation or state.burn_in)
+    is_out = bool(state.isolation or state.burn_in or state.live.shown_as_out)
     if place and is_out and (place.has_turn or has_label):
         has_failed = place.has_failed or _has_failed(state)
         return replace(place, node_uid=uid, has_turn=True, has_failed=has_failed)

@@ -17,11 +17,13 @@ def present_period(state: State, spec: Incident, now: str) -> Period:
     if not (state.spares_other_gpus and state.healing):
         return Period(now, None, spec.node_gpus, maintenance=spec.maintenance)
     faulty, held = set(state.healing.suspects), state.live.held_gpus
-    count = len(faulty)
+    count, node = len(faulty), state.live.node
+    # The taint stays until the fence is known to hold.
+    is_tainted = state.is_isolated or bool(node and state.marks.key in node.taint_keys)
     # Under a taint, an idle GPU is as good as out.
-    if state.is_isolated and held is not None and spec.node_gpus:
+    if is_tainted and held is not None and spec.node_gpus:
         count = max(count, spec.node_gpus - len(held - faulty))
-    elif state.is_isolated and spec.periods and spec.periods[-1].gpus_only:
+    elif is_tainted and spec.periods and spec.periods[-1].gpus_only:
         count = max(count, spec.periods[-1].gpus_out or 0)
     return Period(now, None, count, gpus_only=True)
 

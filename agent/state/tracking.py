@@ -34,6 +34,8 @@ _WHOLE_RECORDS, _PODS_OF_OLDER = 5, 8
 _LONGEST_TEXT = 1024
 # Two readings of the server's clock may differ by this much.
 _SAME_TIME_SECONDS = 10.0
+# A taint that is lifted as soon as this is not worth another write of the record.
+_PROMPT_SECONDS = 3.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,13 +78,13 @@ def with_incident_closed(state: State, now: Now) -> State:
 
 def with_late_return(state: State, now: Now) -> State:
     """The Node has kept its last incident's taint until now, as when the API server was down."""
-    if state.isolation or state.unclean_boot or not state.incidents:
+    if state.isolation or state.unclean_boot or not (state.incidents and state.live.node):
         return state
     record, time = state.incidents[-1], rfc3339(now.in_cluster)
     spec = record.spec
     if not (spec.ended and spec.periods) or spec.outcome == IncidentOutcome.RESTARTED:
         return state
-    if now.in_cluster - from_rfc3339(spec.ended) <= _SAME_TIME_SECONDS:
+    if now.in_cluster - from_rfc3339(spec.ended) <= _PROMPT_SECONDS:
         return state
     late = replace(spec.periods[-1], started=spec.ended, ended=time)
     spec = replace(spec, ended=time, periods=periods.joined(spec.periods, (late,)))
@@ -215,6 +217,8 @@ def _with_periods(before: State, state: State, now: Now) -> State:
     spec, listed = record.spec, record.spec.periods
     if not node:
         listed = periods.until(listed, time) if before.live.node else listed
+        # A record with no period would count from its start.
+        listed = listed or (Period(spec.started, spec.started, spec.node_gpus),)
         return with_record(state, replace(record, spec=replace(spec, periods=listed)))
     present = periods.present_period(state, spec, max(time, node.created))
     # The first count may have been made before the kubelet had said which GPUs have pods.
@@ -223,10 +227,10 @@ def _with_periods(before: State, state: State, now: Now) -> State:
         listed = (replace(present, started=max(spec.started, node.created)),)
     elif is_guess and present.gpus_only and not record.published:
         listed = (replace(listed[0], gpus_out=present.gpus_out),)
-    if not listed[-1].ended and listed[-1].started < node.created:
+    last_seen = before.live.node.created if before.live.node else rfc3339(state.alive_at)
+    if not listed[-1].ended and max(listed[-1].started, last_seen) < node.created:
         # The Node was made again, and this run did not see the old one go.
-        gone = node.created if before.live.node else min(node.created, rfc3339(state.alive_at))
-        listed = periods.until(listed, gone)
+        listed = periods.until(listed, node.created if before.live.node else last_seen)
     spec = replace(
         spec,
         periods=periods.continued(listed, present),

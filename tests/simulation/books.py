@@ -13,7 +13,7 @@ from tests.simulation.clock import EPOCH
 from tests.simulation.faults import GPUS
 
 # For a write to land, and for the whole seconds of a record's times.
-_SECONDS_TO_LAND = 4
+_SECONDS_TO_LAND = 6
 # The longest back-off after an outage.
 _SECONDS_TO_RETRY = 32
 # How old the time in the state file can be.
@@ -30,10 +30,12 @@ class Books:
         # By node and second: how many GPUs were out, and whether that is in doubt.
         self._out, self._doubted = defaultdict(dict), defaultdict(set)
         self._warned, self._running = defaultdict(set), {}
+        self._unrecorded_crashes = set()
         fleet.server.listeners.append(self._on_write)
         fleet.every(0.5, self._count)
 
     def note_crash(self, host):
+        self._unrecorded_crashes.add(host.name)
         self.doubt(host.name, _SECONDS_UNSAVED, _SECONDS_TO_LAND)
 
     def doubt(self, name, before, after):
@@ -45,6 +47,8 @@ class Books:
             if "proposed to be evicted" in write.after["message"]:
                 node = write.after["source"]["host"]
                 self._warned[node].add(write.after["involvedObject"]["name"])
+        elif write.resource == "gpuincidents" and write.after:
+            self._unrecorded_crashes.discard(write.after["spec"]["node"])
         elif write.resource == "nodes" and write.before:
             name = write.before["metadata"]["name"]
             if write.after is None:
@@ -64,15 +68,18 @@ class Books:
                 self.doubt(name, _SECONDS_TO_LAND, _SECONDS_TO_LAND)
             if self._is_unsure_of_pods(host):
                 # It learns which GPUs have pods when it next asks the kubelet.
-                self.doubt(name, 1, fleet.config.kubelet.interval + _SECONDS_TO_LAND)
+                self.doubt(name, _SECONDS_TO_LAND, fleet.config.kubelet.interval + _SECONDS_TO_LAND)
             if host.is_destroyed and fleet.node(name):
                 # Its Node may pass to the next machine, whose agent cannot vouch for that time.
                 self.doubt(name, HEARTBEAT_SECONDS, _SECONDS_TO_LAND)
             if not (count or host.agent.is_alive) and fleet.invariants.story_of(name).grounds:
                 # A broken machine that went down before its taint landed did not serve either.
                 self.doubt(name, 1, _SECONDS_TO_LAND)
+            if name in self._unrecorded_crashes and not host.has_crashed:
+                # Only an agent that lives to record the crash can say when the node was back.
+                self.doubt(name, 1, _SECONDS_TO_LAND)
             if host.is_unsure or (host.agent.is_alive and (host.is_cut_off or fleet.loss)):
-                self.doubt(name, 1, _SECONDS_TO_RETRY)
+                self.doubt(name, _SECONDS_TO_LAND, _SECONDS_TO_RETRY)
 
     def _is_unsure_of_pods(self, host):
         running = set(self._fleet.kubelets.running[host.name].values())

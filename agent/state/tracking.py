@@ -223,7 +223,7 @@ def _with_periods(before: State, state: State, now: Now) -> State:
     present = periods.present_period(state, spec, max(time, node.created))
     # The first count may have been made before the kubelet had said which GPUs have pods.
     is_guess = len(listed) == 1 and listed[0].gpus_only and before.live.held_gpus is None
-    if not listed:
+    if all(period.started == period.ended == spec.started for period in listed):
         listed = (replace(present, started=max(spec.started, node.created)),)
     elif is_guess and present.gpus_only and not record.published:
         listed = (replace(listed[0], gpus_out=present.gpus_out),)

@@ -88,6 +88,15 @@ def test_time_with_no_node_is_not_charged_though_it_is_taken_out_meanwhile(node,
     assert (len(node.core.state.incidents), node.seconds_charged()) == (2, 600)
 
 
+def test_an_agent_that_is_killed_before_its_record_loses_none_of_the_time(node):
+    summary = node.take_out()
+    node.clock.sleep(600)
+    node.core = Core("boot", None, Config(mode="isolate"), node.clock)
+    node.show("cables", True, summary)
+    node.clock.sleep(300)
+    assert node.seconds_charged() == 900
+
+
 def test_a_node_that_is_made_again_within_a_second_leaves_no_gap(node):
     summary = node.take_out()
     node.clock.sleep(600)

@@ -11,6 +11,7 @@ from detectors.text import printable
 
 with deferring_imports():
     from grpclib.client import Channel, UnaryUnaryMethod
+    from grpclib.const import Status
     from grpclib.exceptions import GRPCError
 
     from detectors.owners.kubelet_pb2 import Request, Response
@@ -22,6 +23,7 @@ _MONITORS = ("nvidia-dcgm-dra-", "nvidia-dcgm-exporter-dra-", "nvidia-dra-valida
 _DRA_DRIVER = "gpu.nvidia.com"
 # A kubelet that is short of CPU was seen to take over two.
 _TIMEOUT_SECONDS = 5.0
+_TOO_SLOW = f"no answer within {_TIMEOUT_SECONDS:g} s"
 # h2 remembers each call on a connection, which would grow to megabytes in a week.
 _CALLS_PER_CONNECTION = 100
 
@@ -42,8 +44,11 @@ class Kubelet:
         try:
             return set(_grants(self._runner.run(self._list())))
         except TimeoutError:
-            raise OSError(f"no answer within {_TIMEOUT_SECONDS:g} s") from None
+            raise OSError(_TOO_SLOW) from None
         except GRPCError as error:
+            # The kubelet is told the deadline, and may be the first to notice it.
+            if error.status is Status.DEADLINE_EXCEEDED:
+                raise OSError(_TOO_SLOW) from None
             raise OSError(printable(error.message or error.status.name, 200)) from None
         except OSError:
             raise

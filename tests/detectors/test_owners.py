@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 from unittest.mock import patch
 
+import grpc
 import pytest
 from grpclib.client import Channel
 
@@ -135,6 +136,12 @@ def test_a_kubelet_that_hangs_is_given_up_on_and_asked_again(bench, gpus, kubele
     assert "no answer" in bench.telemetry.owners.problem
     kubelet.awake.set()
     assert holders(bench, GPU) == ["job"]
+
+
+def test_it_reads_the_same_if_the_kubelet_is_first_to_notice_the_deadline(bench, gpus, kubelet):
+    kubelet.error = grpc.StatusCode.DEADLINE_EXCEEDED
+    assert holders(bench.start().poll(), GPU) is None
+    assert "no answer" in bench.telemetry.owners.problem
 
 
 def test_a_kubelet_that_has_restarted_answers_the_very_next_question(bench, gpus, machine):

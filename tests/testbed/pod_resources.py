@@ -14,6 +14,7 @@ class PodResources:
         self._socket.parent.mkdir(parents=True, exist_ok=True)
         self._pods = {}
         self.calls = 0
+        self.error = None
         self.awake = threading.Event()
         self.awake.set()
 
@@ -44,8 +45,10 @@ class PodResources:
         names = {"name": metadata["name"], "namespace": metadata["namespace"]}
         self._pods[metadata["uid"]] = {**names, "containers": containers}
 
-    def _list(self, _request, _context):
+    def _list(self, _request, context):
         self.awake.wait()
+        if self.error:
+            context.abort(self.error, self.error.name)
         answer = _messages.Listing(pods=list(self._pods.values())).SerializeToString()
         self.calls += 1
         return answer

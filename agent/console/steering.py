@@ -11,7 +11,7 @@ from agent.config.schema import Config
 from agent.console import flags, remote
 from agent.console.node_report import ServiceState, report_of
 from agent.console.terminal import paragraph, show_json
-from agent.kube.api.client import Json
+from agent.kube.api.client import Api, Json
 from agent.kube.api.node_fields import annotations_of, name_of
 from agent.kube.node.marks import CLEAR, REPAIRED
 
@@ -39,9 +39,12 @@ class Options(remote.ClusterOptions):
     json: bool
 
 
-def order(annotation: str) -> tuple[str, str]:
-    """The value is the time: an agent in mode observe cannot remove it, and acts on a new value."""
-    return annotation, datetime.now(UTC).isoformat(timespec="milliseconds")
+def time_of_order(api: Api) -> str:
+    """An order's value: the cluster's time, which tells the agent what was printed before it.
+
+    An agent in mode observe cannot remove an order, and acts on each new value.
+    """
+    return datetime.fromtimestamp(api.server_time(), UTC).isoformat(timespec="milliseconds")
 
 
 def is_taken(key: str) -> Callable[[Json], bool]:
@@ -52,7 +55,7 @@ def is_taken(key: str) -> Callable[[Json], bool]:
 def steer(
     options: Options,
     config: Config,
-    annotation: tuple[str, str | None],
+    annotation: tuple[str, str | Callable[[Api], str] | None],
     is_acted_on: Callable[[Json], bool],
     check: Callable[[Json], None] = lambda _: None,
     others: Mapping[str, str | None] | None = None,
@@ -64,15 +67,17 @@ def steer(
         node = remote.read_node(api, given)
         check(node)
         nodes[name_of(node)] = node
+    key, wanted = annotation
+    value = wanted(api) if callable(wanted) else wanted
     for name in nodes:
         with remote.trying_to(f"annotate Node {name}", api):
-            nodes[name] = remote.annotate(api, f"{remote.NODES}/{name}", *annotation, others)
+            nodes[name] = remote.annotate(api, f"{remote.NODES}/{name}", key, value, others)
 
     def cannot_answer(name: str) -> bool:
         is_unwatched = report_of(nodes[name], config).state is ServiceState.UNWATCHED
-        if is_unwatched and annotation[0] == CLEAR:
+        if is_unwatched and key == CLEAR:
             return True
-        return annotation[0] in (CLEAR, REPAIRED) and remote.only_observes(api, name)
+        return key in (CLEAR, REPAIRED) and remote.only_observes(api, name)
 
     expected = {name for name in nodes if not cannot_answer(name)}
     deadline = time.monotonic() + options.wait

@@ -94,6 +94,8 @@ class Judge:
         if self._is_amid_reset(state, sighting):
             sighting = replace(sighting, finding=replace(sighting.finding, amid_reload=True))
         state, sighting, ruling = transitions.saw(state, self.policy, sighting)
+        if not state.live.caught_up:
+            state = transitions.with_backlog_covered(state)
         if ruling.degrades:
             state = replace(
                 state, degraded=degradation.with_logged(state.degraded, sighting, ruling)

@@ -12,6 +12,7 @@ from agent.state.news import Signal
 from agent.state.node_view import NodeView
 from agent.state.store import Proposal, StateStore
 from agent.state.transitions import Steering
+from agent.state.waiting_order import WaitingOrder, time_given
 
 
 def resumed(state: State, boot_id: str, config: Config) -> Proposal:
@@ -75,8 +76,7 @@ class OrderTaker:
         had_no_file = is_first_look and not self._loaded.met_node
         # In mode observe, what the Node shows is another release's, or from an earlier mode.
         if had_no_file and self._writes and steering.summary and node and node.heartbeat:
-            booted_at = self._store.cluster_time() - self._store.clock.uptime()
-            heartbeat = from_rfc3339(node.heartbeat)
+            heartbeat, booted_at = from_rfc3339(node.heartbeat), self._store.booted_at()
             return crashes.with_last_run_on_node(state, steering.summary, heartbeat, booted_at)
         return state
 
@@ -84,8 +84,14 @@ class OrderTaker:
         state, fresh = orders.take(state, steering)
         if orders.PROCEED in fresh:
             state = orders.past_the_breakers(state, steering)
-        if orders.CLEAR not in fresh:
-            return self._repaired(state, steering, loaded) if orders.REPAIRED in fresh else state
+        if orders.CLEAR in fresh:
+            return self._cleared(state, steering, loaded)
+        if orders.REPAIRED in fresh and not transitions.awaits_reboot(state):
+            state = self._repaired(state, steering, loaded)
+            return self._with_backlog_covered(state, steering, loaded, orders.REPAIRED)
+        return state
+
+    def _cleared(self, state: State, steering: Steering, loaded: State | None) -> State | Proposal:
         if self._writes:
             state = transitions.cleared(state, steering, loaded)
         # Mode observe never removes the annotation. So one that is found at the start with no value
@@ -94,10 +100,25 @@ class OrderTaker:
             state = transitions.forgotten(state)
         else:
             return state
+        state = self._with_backlog_covered(state, steering, loaded, orders.CLEAR)
         restarts = state.live.debounce_restarts + 1
         state = with_live(state, debounce_restarts=restarts, failing=frozenset())
         state = with_live(state, was_cleared=True, log_is_whole=False)
         return Proposal(state, [Signal.CLEARED], "an operator cleared its faults")
+
+    def _with_backlog_covered(
+        self, state: State, steering: Steering, loaded: State | None, order: str
+    ) -> State:
+        if not loaded:
+            return state
+        shown = steering.shown if self._writes else loaded
+        waiting = WaitingOrder(
+            is_clear=order == orders.CLEAR,
+            shown=shown.ledger.faults if shown else (),
+            boot_id=state.position.boot_id,
+            given_at=time_given(steering.values.get(order, ""), self._store.booted_at()),
+        )
+        return transitions.with_backlog_covered(with_live(state, waiting_order=waiting))
 
     def _repaired(self, state: State, steering: Steering, loaded: State | None) -> State:
         if self._writes or state.healing:

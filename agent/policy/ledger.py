@@ -17,7 +17,7 @@ HISTORY_AGE = 3600.0
 # Of an Xid that DCGM already held when it was first asked.
 UNKNOWN_AGE = math.inf
 # In real cascades the Xid 154 follows its cause within a second; this allows for a slow driver.
-_CASCADE_SECONDS = 60.0
+ADVICE_SECONDS = 60.0
 # Xid 45 is printed for every channel that any error tears down, so it names no cause.
 _CLEAN_UP_XID = 45
 _MAX_TRACKED = 128
@@ -104,7 +104,7 @@ def _cause(ledger: Ledger, ruling: Ruling, sighting: Sighting) -> Cause:
         last_seen=sighting.position,
     )
     before = ledger.precursors.get(finding.pci or "")
-    if cause.is_advice and before and abs(sighting.clock - before.clock) <= _CASCADE_SECONDS:
+    if cause.is_advice and before and abs(sighting.clock - before.clock) <= ADVICE_SECONDS:
         return replace(cause, precursor=before.title)
     return cause
 

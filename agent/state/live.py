@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from agent.policy.terms import Ruling, Tier
 from agent.runtime.sight import KERNEL_LOG, View, Vision, title
 from agent.state.node_view import NodeView
+from agent.state.waiting_order import WaitingOrder
 from detectors.kernel.drill import Drill
 from detectors.kernel.live import LogSource
 from detectors.sweep import Subject
@@ -37,6 +38,7 @@ class Live:
     # The saved state has been joined with the summary on the Node.
     reconciled: bool = False
     was_cleared: bool = False
+    waiting_order: WaitingOrder | None = None
     log_source: LogSource | None = None
     # The kernel log has been read to its end once, or cannot be read.
     caught_up: bool = False

@@ -75,6 +75,10 @@ class StateStore:
     def now(self) -> tracking.Now:
         return tracking.Now(self.clock.now(), self.cluster_time())
 
+    def booted_at(self) -> float:
+        """By the cluster's clock."""
+        return self.cluster_time() - self.clock.uptime()
+
     def update(self, *steps: Transition) -> State:
         """Applies the transitions in order. Other threads see all of them or none."""
         with self._lock:

@@ -215,11 +215,24 @@ def forgotten(state: State) -> State:
     return replace(blank, baseline=state.baseline.accepted())
 
 
+def awaits_reboot(state: State) -> bool:
+    """A reboot that has been asked for would hit the pods of a node that had returned meanwhile."""
+    return bool(state.healing and state.healing.is_restarting and not state.healing.held)
+
+
 def repaired(state: State, steering: Steering, loaded: State | None = None) -> State:
-    # A reboot that has been asked for would hit the pods of a node that had returned meanwhile.
-    if state.healing and state.healing.is_restarting and not state.healing.held:
-        return state
     return repairs.treated(state, _is_shown(state, steering, loaded), by_person=True)
+
+
+def with_backlog_covered(state: State) -> State:
+    """Applies an order that has waited to the lines that were printed while the agent was down."""
+    order = state.live.waiting_order
+    if not (order and any(order.covers(f, c) for f in state.ledger.faults for c in f.causes)):
+        return state
+    if not order.is_clear:
+        return repairs.treated(state, order.covers, by_person=True)
+    standing = faults.without(state.ledger.faults, order.covers)
+    return replace(state, ledger=replace(state.ledger, faults=standing))
 
 
 @dataclass(frozen=True, slots=True)

@@ -165,6 +165,12 @@ def test_a_waiting_order_does_not_cover_what_was_read_before_the_node_could_be(b
     assert restarted.see(run.summary, clear=True, tainted=True).codes == [79]
 
 
+def test_a_waiting_order_covers_the_advice_that_was_read_before_the_node_could_be():
+    run = healthy().read(1, xid(119))
+    restarted = Run(run.file).read(2, advice(1))
+    assert restarted.see(run.summary, clear=True, tainted=True).codes == []
+
+
 def test_the_maintenance_of_an_earlier_release_is_not_put_back_after_a_cleanup():
     run = Run(FORMAT_1.read_text())
     assert run.orders.take(Steering(None, False, False, None, uid="any")).maintenance is None

@@ -4,7 +4,7 @@ import click
 
 from agent.config.schema import Config
 from agent.console import flags, steering
-from agent.console.steering import is_taken, order, steer
+from agent.console.steering import is_taken, steer, time_of_order
 from agent.kube.node.marks import CLEAR
 
 
@@ -20,4 +20,4 @@ from agent.kube.node.marks import CLEAR
 @flags.context
 def main(options: steering.Options, config: Config) -> int:
     """Return nodes to service without a test, as after a false alarm."""
-    return steer(options, config, order(CLEAR), is_taken(CLEAR))
+    return steer(options, config, (CLEAR, time_of_order), is_taken(CLEAR))

@@ -6,7 +6,7 @@ import click
 
 from agent.config.schema import Config
 from agent.console import flags, remote, steering
-from agent.console.steering import is_taken, order, steer
+from agent.console.steering import is_taken, steer, time_of_order
 from agent.console.terminal import say, show_json
 from agent.kube.api.client import Api, Json
 from agent.kube.api.node_fields import labels_of
@@ -39,15 +39,16 @@ def main(options: Options, config: Config) -> int:
     """Let drains and repairs continue after a breaker has stopped them."""
     if bool(options.nodes) == options.fleet:
         raise UserError("Give either node names or --fleet. See 'gpuwarden proceed --help'.")
-    key, date = order(PROCEED)
     if options.nodes:
-        return steer(options, config, (key, date), is_taken(key), _refuse_unless_waiting)
+        order = PROCEED, time_of_order
+        return steer(options, config, order, is_taken(PROCEED), _refuse_unless_waiting)
     api, namespace = remote.connect(options), remote.fleet_namespace(options, config)
     with remote.trying_to("reset the breakers", api):
         causes = FailureStreaks(api, namespace).reset()
         nodes = _in_tripped_cliques(api)
+        value = f"{ONLY_THE_CLIQUE} {time_of_order(api)}"
         for name in nodes:
-            remote.annotate(api, f"{remote.NODES}/{name}", key, f"{ONLY_THE_CLIQUE} {date}")
+            remote.annotate(api, f"{remote.NODES}/{name}", PROCEED, value)
     if options.json:
         show_json({"causes": causes, "nodes": nodes})
         return 0

@@ -5,7 +5,7 @@ import click
 from agent.config.schema import Config
 from agent.console import flags, steering
 from agent.console.node_report import report_of
-from agent.console.steering import is_taken, order, steer
+from agent.console.steering import is_taken, steer, time_of_order
 from agent.kube.api.client import Json
 from agent.kube.node.marks import REPAIRED
 from agent.policy.terms import Reason
@@ -33,4 +33,4 @@ def main(options: steering.Options, config: Config) -> int:
                 f"To end the maintenance: gpuwarden maintenance {report.node} --end"
             )
 
-    return steer(options, config, order(REPAIRED), is_taken(REPAIRED), refuse_maintenance)
+    return steer(options, config, (REPAIRED, time_of_order), is_taken(REPAIRED), refuse_maintenance)

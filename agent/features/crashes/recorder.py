@@ -48,7 +48,7 @@ class CrashRecorder:
             return
         state, last_seen = self._store.get(), unclean.alive_at
         # A copy of the dump has the time of this boot.
-        has_panic_time = 0 < boot.panic_at < self._booted_at()
+        has_panic_time = 0 < boot.panic_at < self._store.booted_at()
         if has_panic_time:
             last_seen = max(last_seen, boot.panic_at)
         if last_seen < boot.last_entry_at < self._store.cluster_time():
@@ -84,11 +84,11 @@ class CrashRecorder:
         whole = replace(
             crash,
             pods=pods_at(from_rfc3339(failure.at), listed, crash.pods),
-            back_at=self._booted_at() + self._back_at_uptime,
+            back_at=self._store.booted_at() + self._back_at_uptime,
         )
         ran_to_the_end = not (unclean.is_from_node or self._agent_died_first(unclean, listed))
         if not (ran_to_the_end or self._is_dated):
-            whole = replace(whole, stopped_by=self._booted_at())
+            whole = replace(whole, stopped_by=self._store.booted_at())
         if self._is_proven or (ran_to_the_end and not unclean.was_cordoned):
             log.warning(
                 "The last boot ended at about %s with no clean stop. %s.", failure.at, failure.text
@@ -100,11 +100,8 @@ class CrashRecorder:
 
     def _agent_died_first(self, unclean: UncleanBoot, listed: list[PodView]) -> bool:
         """A container that dies with its machine is found to have ended only in the next boot."""
-        since, until = unclean.alive_at - _CLOCK_SECONDS, self._booted_at() - _CLOCK_SECONDS
+        since, until = unclean.alive_at - _CLOCK_SECONDS, self._store.booted_at() - _CLOCK_SECONDS
         return any(since <= self._store.now().of(at) < until for at in agent_exits(listed))
-
-    def _booted_at(self) -> float:
-        return self._store.cluster_time() - self._store.clock.uptime()
 
     def _with_check_noted(self, state: State) -> State:
         for record in state.incidents[-1:]:

@@ -1,0 +1,64 @@
+"""An order that is given while the agent is down meets the lines that it has yet to read."""
+
+import pytest
+
+from tests.testbed import driver
+
+TIMEOUT, ADVICE = driver.xid(119), driver.advice(1)
+
+
+@pytest.fixture
+def broken(node):
+    node.start().log(driver.identity(), TIMEOUT)
+    node.wait_isolated()
+    node.settle()
+    node.agent.kill()
+    return node
+
+
+def untreated(node):
+    node.settle()
+    faults = node.saved()["ledger"]["faults"]
+    return [cause["code"] for f in faults for cause in f["causes"] if not cause.get("treated")]
+
+
+@pytest.mark.parametrize("order", ["clear", "repaired"])
+@pytest.mark.parametrize(
+    ("before", "after", "left"),
+    [
+        ([TIMEOUT, ADVICE], [], []),
+        ([TIMEOUT], [TIMEOUT], [119]),
+        ([], [ADVICE], [154]),
+        ([driver.xid(48)], [], [48]),
+        ([driver.xid(119, driver.OTHER_GPU)], [], [119]),
+    ],
+)
+def test_it_covers_only_more_of_the_same_fault_from_before_it(
+    broken, operator, order, before, after, left
+):
+    broken.run_for(600)
+    broken.log(*before)
+    broken.run_for(10)
+    operator(order, broken.name, "--wait=0")
+    broken.run_for(1)
+    broken.log(*after)
+    broken.run_for(10)
+    broken.start().run_for(2)
+    assert untreated(broken) == left
+    assert len(broken.incidents()) == 1 + bool(left and order == "clear")
+
+
+@pytest.mark.parametrize(("delay", "left"), [(1, []), (600, [154])])
+def test_one_with_no_time_covers_the_advice_that_came_with_the_fault(broken, delay, left):
+    broken.run_for(delay)
+    broken.log(ADVICE)
+    broken.annotate("gpuwarden/clear", "yes")
+    broken.start().run_for(2)
+    assert (untreated(broken), broken.tainted) == (left, bool(left))
+
+
+def test_a_line_that_is_read_as_it_comes_is_never_covered(broken):
+    broken.annotate("gpuwarden/clear", "2999-01-01T00:00:00Z")
+    broken.start().wait_in_service()
+    broken.log(TIMEOUT)
+    broken.wait_isolated()

@@ -34,6 +34,10 @@ class Crash:
     failure: Failure
     pods: tuple[IncidentPod, ...]
     evidence: str
+    # The host's own records show that it did not shut down.
+    is_proven: bool
+    # And they show when it stopped.
+    is_dated: bool
     # By the cluster's clock.
     back_at: float = 0.0
     # Where the machine may have run on for long after it was last seen: when it surely had stopped.

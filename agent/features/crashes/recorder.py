@@ -4,7 +4,8 @@ import logging
 from dataclasses import replace
 
 from agent.features.crashes.cause import failure_of
-from agent.features.crashes.last_boot import read_last_boot
+from agent.features.crashes.file_system import was_unmounted
+from agent.features.crashes.last_boot import LastBoot, read_last_boot
 from agent.features.crashes.pod_memory import PodMemory, agent_exits, pods_at
 from agent.features.parts import Parts
 from agent.kube.workloads.pod_view import PodView
@@ -28,22 +29,18 @@ class CrashRecorder:
         self._store = store = parts.store
         self._config = parts.config
         self._examiner = parts.healer.examiner
-        self._host_root = parts.options.host_root
+        self._options = parts.options
         self._save_log = parts.save_log
         self._pods = pods
         self._crash: Crash | None = None
-        # The host's own records show that it did not shut down.
-        self._is_proven = False
-        # And they show when it stopped.
-        self._is_dated = False
         self._back_at_uptime = min(store.clock.uptime(), _LONGEST_START_SECONDS)
 
     def examine(self) -> None:
         """At the start, while the state still has the cards of that boot. It needs no cluster."""
         if not (unclean := self._store.get().unclean_boot):
             return
-        boot = read_last_boot(self._host_root, unclean.boot_id, unclean.alive_at)
-        if boot.was_shut_down:
+        boot = read_last_boot(self._options.host_root, unclean.boot_id, unclean.alive_at)
+        if self._was_shut_down(boot, unclean):
             self._store.update(lambda state: replace(state, unclean_boot=None))
             return
         state, last_seen = self._store.get(), unclean.alive_at
@@ -59,13 +56,23 @@ class CrashRecorder:
         name, folder = tracking.record_name(state.node, unclean.alive_at), ""
         if self._save_log and boot.log:
             folder = self._save_log(name, "last-boot-kernel.log", boot.as_dmesg())
-        self._crash = Crash(name, failure, unclean.pods, folder)
-        self._is_dated = has_panic_time or bool(boot.last_entry_at)
         # A host that has lost the state file may have the wtmp of its image.
         has_only_wtmp = not (boot.log or boot.last_entry_at)
-        self._is_proven = boot.was_shut_down is False and not (
-            has_only_wtmp and unclean.is_from_node
+        self._crash = Crash(
+            name,
+            failure,
+            unclean.pods,
+            folder,
+            is_proven=boot.was_shut_down is False and not (has_only_wtmp and unclean.is_from_node),
+            is_dated=has_panic_time or bool(boot.last_entry_at),
         )
+
+    def _was_shut_down(self, boot: LastBoot, unclean: UncleanBoot) -> bool:
+        # A file system that has lost the state file may be new, and so clean.
+        if boot.was_shut_down is not None or unclean.is_from_node:
+            return bool(boot.was_shut_down)
+        options = self._options
+        return was_unmounted(options.state_dir, options.host_root, options.kmsg)
 
     def reconcile(self) -> float:
         # With no state file, the last boot is known only once the Node has been read.
@@ -87,9 +94,9 @@ class CrashRecorder:
             back_at=self._store.booted_at() + self._back_at_uptime,
         )
         ran_to_the_end = not (unclean.is_from_node or self._agent_died_first(unclean, listed))
-        if not (ran_to_the_end or self._is_dated):
+        if not (ran_to_the_end or crash.is_dated):
             whole = replace(whole, stopped_by=self._store.booted_at())
-        if self._is_proven or (ran_to_the_end and not unclean.was_cordoned):
+        if crash.is_proven or (ran_to_the_end and not unclean.was_cordoned):
             log.warning(
                 "The last boot ended at about %s with no clean stop. %s.", failure.at, failure.text
             )

@@ -15,6 +15,7 @@ from tests.testbed.journal import write_journal
 
 SLOW = {"nvml__interval": "10s", "kubelet__interval": "10s", "repair__interval": "5s"}
 CRASH, UNTOLD = "Node crashed", "Node restarted"
+CLEAN, RECOVERY = "Ending clean mount", "Starting recovery (logdev: internal)"
 PANIC = "Kernel panic - not syncing: Fatal exception"
 
 
@@ -176,6 +177,26 @@ def test_with_no_journal_a_reboot_beside_a_killed_agent_is_told_from_a_crash(
     assert node.saved()["unclean_boot"] is None
     causes = [record["cause"] for record in node.incidents()]
     assert (causes, node.on_probation) == ([cause] if cause else [], cause == CRASH)
+
+
+@pytest.mark.parametrize(
+    ("mounts", "is_crash"),
+    [
+        ([("dm-0", CLEAN), ("sdb", RECOVERY)], False),
+        ([("dm-0", RECOVERY), ("dm-0", CLEAN)], True),
+        ([("sdb", CLEAN)], True),
+    ],
+)
+def test_where_not_even_the_runtime_saw_the_agent_die_the_file_system_tells(node, mounts, is_crash):
+    run_job(node.start(config=quick(mode="isolate", **SLOW)))
+    number = node.state_file.stat().st_dev
+    link = node.machine.root / f"sys/dev/block/{os.major(number)}:{os.minor(number)}"
+    link.parent.mkdir(parents=True)
+    link.symlink_to("../../devices/virtual/block/dm-0")
+    node.agent.kill()
+    node.reboot(*(f"XFS ({device}): {said}" for device, said in mounts)).wait_seeing()
+    node.run_for(20)
+    assert (len(node.incidents()), node.on_probation) == (is_crash, is_crash)
 
 
 @pytest.mark.parametrize("doubt", ["no state file", "cordoned"])

@@ -29,12 +29,16 @@ def uptime_clock(host_root: Path) -> Callable[[], float]:
     return lambda: time.monotonic() + offset
 
 
-def is_virtual(host_root: Path) -> bool:
-    try:
-        with (host_root / "proc/cpuinfo").open(errors="replace") as lines:
-            return "hypervisor" in next((line for line in lines if line.startswith("flags")), "")
-    except OSError:
+def is_bare_metal(host_root: Path) -> bool:
+    """False where it cannot be told, as on Arm, whose processors have no flag for a hypervisor."""
+    # A guest that is given GPUs may have had that flag hidden.
+    if attribute(host_root / "sys/class/dmi/id/sys_vendor") == "QEMU":
         return False
+    with suppress(OSError), (host_root / "proc/cpuinfo").open(errors="replace") as lines:
+        for line in lines:
+            if line.startswith("flags"):
+                return "hypervisor" not in line
+    return False
 
 
 def attribute(path: Path | str) -> str:

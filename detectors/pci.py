@@ -20,8 +20,6 @@ class BusGpu:
     # Empty if no driver is bound to it.
     driver: str
     is_excluded: bool = False
-    # The lanes of the port above it. 0 if unknown.
-    slot_width: int = 0
 
     @property
     def is_lent(self) -> bool:
@@ -34,7 +32,7 @@ class Bus:
         self._devices = host_root / "sys/bus/pci/devices"
         # A server has hundreds of functions, and what each one is does not change.
         self._names: list[str] = []
-        self._gpus: list[tuple[str, str, Path, int]] = []
+        self._gpus: list[tuple[str, str, Path]] = []
         # As of the last call of `gpus`.
         self.has_nvswitch = False
 
@@ -46,42 +44,24 @@ class Bus:
             return None
         if names != self._names:
             self._names = names
-            devices = {name: self._devices / name for name in names}
-            self._gpus = [
-                (
-                    pci_address(name),
-                    attribute(device / "device"),
-                    device / "driver",
-                    _slot_width(device),
-                )
-                for name, device in devices.items()
-                if _is_gpu(device)
-            ]
-            self.has_nvswitch = any(map(_is_nvswitch, devices.values()))
+            self._find_devices(names)
         found = {
-            pci: BusGpu(model, _driver(link), pci in excluded, width)
-            for pci, model, link, width in self._gpus
+            pci: BusGpu(model, _driver(link), pci in excluded) for pci, model, link in self._gpus
         }
         return found if names else None
 
-
-def _is_gpu(device: Path) -> bool:
-    return (
-        attribute(device / "vendor") == _NVIDIA
-        and attribute(device / "class").startswith(_GPU_CLASSES)
-        and not (device / "physfn").is_symlink()
-    )
-
-
-def _is_nvswitch(device: Path) -> bool:
-    is_nvidias = attribute(device / "vendor") == _NVIDIA
-    return is_nvidias and attribute(device / "class").startswith(_NVSWITCH_CLASS)
-
-
-def _slot_width(device: Path) -> int:
-    # The device is a link, and its real folder is inside that of its port.
-    lanes = attribute(device / "../max_link_width")
-    return int(lanes) if lanes in ("2", "4", "8", "16") else 0
+    def _find_devices(self, names: list[str]) -> None:
+        self._gpus, self.has_nvswitch = [], False
+        for name in names:
+            device = self._devices / name
+            if attribute(device / "vendor") != _NVIDIA:
+                continue
+            kind = attribute(device / "class")
+            if kind.startswith(_NVSWITCH_CLASS):
+                self.has_nvswitch = True
+            elif kind.startswith(_GPU_CLASSES) and not (device / "physfn").is_symlink():
+                model = attribute(device / "device")
+                self._gpus.append((pci_address(name), model, device / "driver"))
 
 
 def _driver(link: Path) -> str:

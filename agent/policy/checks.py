@@ -126,9 +126,6 @@ GPU_CHECKS: Table[GpuCase] = {
     "pcie_width_below_twins": (nvml.pcie_width_below_twins, Check(
         _REPORT, _MANUAL, 3, "Its link has never been as wide as that of another card of its model",
         "It is as wide, or `clear` accepts it")),
-    "pcie_width_below_slot": (nvml.pcie_width_below_slot, Check(
-        _REPORT, _MANUAL, 3, "Outside a virtual machine, a large card has never had all the lanes "
-        "of its slot", "It has, or `clear` or `expect.pcie_width` accepts it")),
     "pcie_replays": (nvml.pcie_replays, Check(
         _ISOLATE, _REBOOT, 6, "Replays a minute exceed the limit. With a limit of 0, that of "
         "`pcie_replays_elevated` applies", _UNDER_LOAD, limit=6000, needs_load=True)),

@@ -34,7 +34,6 @@ _SLOWING: dict[Kind, set[str | int]] = {
         "pcie_width",
         "expected_pcie_width",
         "pcie_width_below_twins",
-        "pcie_width_below_slot",
         "pcie_replays",
         "pcie_replays_elevated",
         "fabric_degraded",

@@ -21,7 +21,7 @@ from agent.state.incident import CardIdentity
 from agent.state.model import State
 from agent.state.polls import Examined, standing_subjects
 from detectors.finding import Kind
-from detectors.host import is_virtual
+from detectors.host import is_bare_metal
 from detectors.nvml.checks import GpuCase, NodeCase
 from detectors.nvml.inventory import Circumstances, Inventory, KnownGpu, learned, roll_call
 from detectors.nvml.reading import AMBIGUOUS, LOST, Error, Gpu, Reading
@@ -70,7 +70,7 @@ class NvmlSource:
         self._expected_of = cache(expect.of)
         self.interval = settings.interval
         self._bus = Bus(host_root)
-        self._is_virtual = is_virtual(host_root)
+        self._is_bare_metal = is_bare_metal(host_root)
         self._probe = probe
         self._judge = judge
         self._telemetry = telemetry
@@ -163,7 +163,6 @@ class NvmlSource:
                     g for g in gpus if pod and g is not gpu and pods.get(g.pci) == pod
                 ),
                 unwired_links=unwired_links(gpu, gpus) if gpu.links_down else 0,
-                slot_width=self._slot_width(gpu, bus),
             )
             check_gpu(sweep, self._judge.policy, case)
         if reading and all_answered:
@@ -192,11 +191,6 @@ class NvmlSource:
             power_limit_watts=self._power_limit.watts,
         )
 
-    def _slot_width(self, gpu: Gpu, bus: _OnBus) -> int:
-        """A virtual machine's ports are made up."""
-        card = (bus or {}).get(gpu.pci or "")
-        return card.slot_width if card and not self._is_virtual else 0
-
     def _node_case(self, attempt: Attempt, gpus: list[Gpu] | None, state: State) -> NodeCase:
         known = state.baseline.inventory
         is_starting = attempt.driver != known.driver
@@ -208,7 +202,7 @@ class NvmlSource:
             may_pass=is_starting or not (attempt.crashed or has_hard_fault),
             partitioned=attempt.partitioned,
             stalled_for=self._driver.stalled_for,
-            is_virtual=self._is_virtual,
+            is_bare_metal=self._is_bare_metal,
             has_nvswitch=self._bus.has_nvswitch,
         )
 

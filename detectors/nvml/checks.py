@@ -46,8 +46,6 @@ class GpuCase:
     of_same_pod: tuple[Gpu, ...] = ()
     # One bit for each link that is down, though its board should have wired it.
     unwired_links: int = 0
-    # The lanes of the PCIe port that it is plugged into. 0 if unknown.
-    slot_width: int = 0
 
     @property
     def is_busy(self) -> bool:
@@ -81,7 +79,7 @@ class NodeCase:
     lent: int = 0
     # Not for a paste, which may show only some GPUs, or for a node that an operator has accepted.
     needs_whole_board: bool = False
-    is_virtual: bool = False
+    is_bare_metal: bool = False
     has_nvswitch: bool = False
 
 
@@ -288,17 +286,6 @@ def pcie_width_below_twins(case: GpuCase, _: float) -> CheckResult:
     return _narrower_than(widest, case, "like another card of its model")
 
 
-def pcie_width_below_slot(case: GpuCase, _: float) -> CheckResult:
-    known, gpu = case.known, case.gpu
-    # A twin that is wider, or `expect`, has a check of its own.
-    if known.is_accepted or known.own_width < known.widest or case.expected.pcie_width:
-        return PASS
-    most = min(case.slot_width, gpu.pcie_max_width or 0)
-    if not (wiring.keeps_its_lanes(gpu) and 0 < known.own_width < most):
-        return PASS
-    return f"its PCIe link is x{known.own_width}, though it and its slot have x{most}. {_IF_MEANT}"
-
-
 def expected_pcie_width(case: GpuCase, _: float) -> CheckResult:
     # An idle link may narrow. Once a card has shown its width, `pcie_width` watches it under load.
     if (widest := case.known.own_width) >= case.expected.pcie_width:
@@ -409,7 +396,7 @@ def board_incomplete(case: NodeCase, _: float) -> CheckResult:
         return None
     if not case.needs_whole_board or case.expected.gpus or case.lent:
         return PASS
-    if not wiring.lacks_part_of_a_board(case.gpus, case.is_virtual, case.has_nvswitch):
+    if not wiring.lacks_part_of_a_board(case.gpus, case.is_bare_metal, case.has_nvswitch):
         return PASS
     found = sum(bool(wiring.wired_links(gpu)) for gpu in case.gpus)
     return f"it has {found} GPUs of a model whose boards have 4 or 8. {_IF_MEANT}"

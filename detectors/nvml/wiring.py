@@ -18,17 +18,17 @@ def wired_links(gpu: Gpu) -> int:
     return next((n for model, n in _LINKS_BY_MODEL.items() if re.search(model, gpu.model)), 0)
 
 
-def lacks_part_of_a_board(gpus: Collection[Gpu], is_virtual: bool, has_nvswitch: bool) -> bool:
+def lacks_part_of_a_board(gpus: Collection[Gpu], is_bare_metal: bool, has_nvswitch: bool) -> bool:
     soldered = [gpu for gpu in gpus if wired_links(gpu)]
     if len(soldered) not in _NO_PART_OF_A_BOARD:
         return False
     if has_nvswitch:
         return True
-    if is_virtual:
-        # It can be given any number of GPUs, but then not all their links.
-        return all(gpu.links_up.bit_count() >= wired_links(gpu) for gpu in soldered)
-    # On a PCIe adapter such a GPU has no board, and no link.
-    return any(gpu.links_up or gpu.mig for gpu in soldered)
+    if is_bare_metal:
+        # On a PCIe adapter such a GPU has no board, and no link.
+        return any(gpu.links_up or gpu.mig for gpu in soldered)
+    # A virtual machine can be given any number of GPUs, but then not all their links.
+    return all(gpu.links_up.bit_count() >= wired_links(gpu) for gpu in soldered)
 
 
 def missing_links(gpu: Gpu, gpus: Collection[Gpu]) -> int:

@@ -157,19 +157,22 @@ def test_a_gpu_that_the_driver_was_told_to_exclude_is_not_missing(bench, gpus):
 
 
 @pytest.mark.parametrize(
-    ("is_virtual", "values", "is_incomplete"),
+    ("platform", "values", "is_incomplete"),
     [
-        (True, link_states(None), False),
-        (True, link_states(0, range(6)), False),
-        (True, {}, True),
-        (False, link_states(0, range(6)), True),
-        (False, link_states(None), False),
+        ("guest", link_states(None), False),
+        ("guest", link_states(0, range(6)), False),
+        ("hidden guest", link_states(0, range(6)), False),
+        ("arm", link_states(0, range(6)), False),
+        ("guest", {}, True),
+        ("arm", {}, True),
+        ("metal", link_states(0, range(6)), True),
+        ("metal", link_states(None), False),
     ],
 )
 def test_three_gpus_are_too_few_only_for_a_machine_that_has_their_whole_board(
-    bench, machine, is_virtual, values, is_incomplete
+    bench, machine, platform, values, is_incomplete
 ):
-    machine.set_virtual(is_virtual)
+    machine.set_platform(platform)
     gpus = Gpus(machine.root, 3)
     gpus.set_all(**values)
     gpus.take_off_bus(NVSWITCH)
@@ -178,36 +181,17 @@ def test_three_gpus_are_too_few_only_for_a_machine_that_has_their_whole_board(
     )
 
 
-@pytest.mark.parametrize("is_virtual", [True, False])
-def test_a_board_that_lacks_a_gpu_is_known_by_its_switch_with_no_link_up(
-    bench, machine, is_virtual
-):
-    machine.set_virtual(is_virtual)
+@pytest.mark.parametrize("platform", ["guest", "metal"])
+def test_a_board_that_lacks_a_gpu_is_known_by_its_switch_with_no_link_up(bench, machine, platform):
+    machine.set_platform(platform)
     Gpus(machine.root, 7).set_all(**link_states(0, range(18)))
     assert ("board_incomplete", None) in bench.start().poll(7).failing
 
 
-@pytest.mark.parametrize(
-    ("model", "slot", "is_virtual", "is_narrow"),
-    [
-        ("NVIDIA L40S", 16, False, True),
-        ("NVIDIA L40S", 8, False, False),
-        ("NVIDIA L40S", 255, False, False),
-        ("NVIDIA L40S", 16, True, False),
-        ("NVIDIA L4", 16, False, False),
-    ],
-)
-def test_a_card_with_no_wider_twin_is_held_to_its_slot(
-    bench, machine, model, slot, is_virtual, is_narrow
-):
-    machine.set_virtual(is_virtual)
-    gpus = Gpus(machine.root, 1)
-    gpus.set_all(model=model, pcie_width=8, **link_states(None))
-    gpus.plug_in(GPU, slot)
-    failing = {("pcie_width_below_slot", GPU)} if is_narrow else set()
-    assert (bench.start().poll(5).failing, bench.isolated) == (failing, False)
-    bench.clear()
-    assert bench.polls_raise_nothing(5)
+def test_a_lone_card_with_half_its_lanes_may_be_on_a_riser_that_wires_no_more(bench, machine):
+    machine.set_platform("metal")
+    Gpus(machine.root, 1).set_all(model="NVIDIA L40S", pcie_width=8, **link_states(None))
+    assert bench.start().polls_raise_nothing(5)
 
 
 def test_a_card_in_a_narrower_slot_than_its_twin_is_reported_and_a_fall_isolates(bench, gpus):

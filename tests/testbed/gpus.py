@@ -177,13 +177,6 @@ class Gpus:
         new.rename(self._device(pci))
         self.bind(pci, bound_to)
 
-    def plug_in(self, pci, lanes):
-        """As in sysfs, the device's entry becomes a link into the folder of its port."""
-        port = self._host_root / f"sys/devices/port-{pci}"
-        port.mkdir(parents=True)
-        (port / "max_link_width").write_text(f"{lanes}\n")
-        self._device(pci).symlink_to(self._device(pci).rename(port / f"{pci}.0"))
-
     def bind(self, pci, name):
         (self._device(pci) / "driver").unlink(missing_ok=True)
         if name:

@@ -60,9 +60,16 @@ class Machine:
         with self.kmsg.open("ab") as file:
             file.write(data)
 
-    def set_virtual(self, is_virtual):
-        flags = "fpu vme rdrand hypervisor lahf_lm" if is_virtual else "fpu vme rdrand lahf_lm"
-        (self.root / "proc/cpuinfo").write_text(f"processor\t: 0\nflags\t\t: {flags}\n")
+    def set_platform(self, platform):
+        flags = {
+            "metal": "flags\t\t: fpu vme rdrand lahf_lm",
+            "guest": "flags\t\t: fpu vme rdrand hypervisor lahf_lm",
+            "hidden guest": "flags\t\t: fpu vme rdrand lahf_lm",
+            "arm": "Features\t: fp asimd evtstrm aes",
+        }[platform]
+        (self.root / "proc/cpuinfo").write_text(f"processor\t: 0\n{flags}\n")
+        (dmi := self.root / "sys/class/dmi/id").mkdir(parents=True)
+        (dmi / "sys_vendor").write_text("QEMU\n" if platform == "hidden guest" else "Dell Inc.\n")
 
     def start_process(self, pid, cgroup):
         (self.root / f"proc/{pid}").mkdir()

@@ -9,7 +9,7 @@ from tests.testbed.node import KEY
 
 @pytest.mark.real
 def test_a_healthy_node_gets_healthy_conditions_and_no_marks(node):
-    node.start()
+    node.start().wait_seeing()
     assert node.verdict("NodeAnomaly") == ("False", "NodeHealthy")
     assert node.verdict("GPUProblem") == ("False", "GPUHealthy")
     assert node.verdict("FaultHealing") == ("False", "Finished")

@@ -41,15 +41,20 @@ def test_a_fatal_line_amid_a_flood_of_ever_new_processes_isolates(node):
 
 
 def test_ever_new_pids_names_and_addresses_grow_neither_metrics_state_nor_journal(node):
-    def flood(start):
-        for n in range(start, start + 15_000):
+    def lines(start):
+        for n in range(start, start + 3000):
             pci = f"{n:04x}:{n % 251:02x}:00"
             uuid = f"GPU-{n:08x}-7d1e-4b39-9a70-3c5e8d2b41aa"
             yield driver.identity(pci, uuid)
             yield driver.xid((13, 109, 63, 48, 94, 200 + n % 9000)[n % 6], pci, n + 1, f"job{n}")
 
+    def flood(start):
+        # In parts, so that a busy machine reads each within the time that one wait allows.
+        for part in range(start, start + 15_000, 3000):
+            node.log(*lines(part))
+            node.settle()
+
     def sizes():
-        node.settle()
         node.wait(lambda: node.saved()["position"]["sequence"] == node.machine.sequence - 1)
         summary = node.get()["metadata"]["annotations"]["gpuwarden/state"]
         series = node.http("/metrics").data.count(b"\ngpuwarden_xid_errors_total")
@@ -58,9 +63,9 @@ def test_ever_new_pids_names_and_addresses_grow_neither_metrics_state_nor_journa
     journald = start_journald(node.machine.root)
     try:
         node.start(env={"GPUWARDEN_LOG_JOURNAL": "true"}).wait(node.saved)
-        node.log(*flood(0))
+        flood(0)
         before = sizes()
-        node.log(*flood(15_000))
+        flood(15_000)
         after = sizes()
         entries = journal_entries(node.machine.root)
     finally:

@@ -106,7 +106,7 @@ def gpu_missing(case: GpuCase, _: float) -> CheckResult:
 
 def gpu_unresponsive(case: GpuCase, _: float) -> CheckResult:
     persists = case.gpu.error in AMBIGUOUS and case.known.uuid
-    text = f"it answered before, and now gives NVML error {case.gpu.error}"
+    text = f"the driver lists it, but gives NVML error {case.gpu.error} for it"
     return _unless_answered(case.gpu, text if persists else None)
 
 

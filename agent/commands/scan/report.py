@@ -277,7 +277,10 @@ def _device_table(rows: list[Row], several_files: bool) -> str:
 
 def _advice(tally: Tally, counts: Counts) -> str:
     notes, findings = [], [row.first.sighting.finding for row in tally.rows.values()]
-    if open_faults := tally.ledger.faults:
+    open_faults = tally.ledger.faults
+    if {cause.rule for fault in open_faults for cause in fault.causes} == {"gpu_unresponsive"}:
+        notes.append(_UNLESS_IN_CONTAINER)
+    if open_faults:
         repair = faults.strongest_repair(open_faults)
         notes.append(f"What to do: {NEXT_STEP[repair]}.")
         if repair is Repair.RESET:
@@ -293,8 +296,6 @@ def _advice(tally: Tally, counts: Counts) -> str:
         notes += ["What to do: restart the workload. If it recurs on other GPUs, suspect its code."]
     if any((finding.kind, finding.code) == _REMAP_FAILED for finding in findings):
         notes.append(_AFTER_FAILED_REMAP)
-    if {cause.rule for fault in open_faults for cause in fault.causes} == {"gpu_unresponsive"}:
-        notes.append(_UNLESS_IN_CONTAINER)
     could_not_start = (f.kind is Kind.INIT_FAILED or f.rule == "firmware_missing" for f in findings)
     if not open_faults and any(could_not_start):
         notes.append("A GPU that the driver could not start is unusable: check nvidia-smi.")

@@ -234,6 +234,13 @@ def test_a_host_whose_nvidia_smi_failed_is_judged_only_by_its_kernel_log(
     assert gpuwarden("scan", "--json", tmp_path).json()["unjudged_hosts"] == ["gpu-b"] * (code == 2)
 
 
+def test_a_line_alone_is_said_to_show_no_more_than_it_does(gpuwarden, tmp_path):
+    (path := tmp_path / "paste").write_text(NO_HANDLE)
+    said = gpuwarden("scan", path).stdout
+    assert "the driver lists it, but gives NVML error 999" in said
+    assert said.index("on the host first") < said.index("What to do")
+
+
 def test_an_error_in_a_container_does_not_excuse_the_same_on_the_host(gpuwarden, tmp_path):
     in_container = f"$ docker run cuda nvidia-smi\n{NO_HANDLE}"
     (path := tmp_path / "paste").write_text(in_container)

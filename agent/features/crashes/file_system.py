@@ -8,6 +8,7 @@ import re
 from contextlib import closing
 from pathlib import Path
 
+from detectors.host import attribute
 from detectors.kernel.streams import open_stream
 
 _MOUNT = re.compile(rb"[\d,]+[^;]*;XFS \((\S+)\): (Ending clean mount|Starting recovery)")
@@ -17,6 +18,9 @@ def was_unmounted(folder: Path, host_root: Path, kmsg: Path) -> bool:
     """Whether this boot's kernel found the folder's file system cleanly unmounted."""
     # What is read from a FIFO is lost to the log's reader.
     if kmsg.is_fifo():
+        return False
+    # The kernel that saves a dump mounts and unmounts file systems after the crash.
+    if attribute(host_root / "sys/kernel/kexec_crash_loaded") == "1":
         return False
     said = set()
     try:

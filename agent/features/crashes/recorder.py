@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from agent.features.crashes.cause import failure_of
 from agent.features.crashes.file_system import was_unmounted
-from agent.features.crashes.last_boot import LastBoot, read_last_boot
+from agent.features.crashes.last_boot import read_last_boot
 from agent.features.crashes.pod_memory import PodMemory, agent_exits, pods_at
 from agent.features.parts import Parts
 from agent.kube.workloads.pod_view import PodView
@@ -40,7 +40,7 @@ class CrashRecorder:
         if not (unclean := self._store.get().unclean_boot):
             return
         boot = read_last_boot(self._options.host_root, unclean.boot_id, unclean.alive_at)
-        if self._was_shut_down(boot, unclean):
+        if boot.was_shut_down:
             self._store.update(lambda state: replace(state, unclean_boot=None))
             return
         state, last_seen = self._store.get(), unclean.alive_at
@@ -67,13 +67,6 @@ class CrashRecorder:
             is_dated=has_panic_time or bool(boot.last_entry_at),
         )
 
-    def _was_shut_down(self, boot: LastBoot, unclean: UncleanBoot) -> bool:
-        # A file system that has lost the state file may be new, and so clean.
-        if boot.was_shut_down is not None or unclean.is_from_node:
-            return bool(boot.was_shut_down)
-        options = self._options
-        return was_unmounted(options.state_dir, options.host_root, options.kmsg)
-
     def reconcile(self) -> float:
         # With no state file, the last boot is known only once the Node has been read.
         if not self._crash:
@@ -96,7 +89,7 @@ class CrashRecorder:
         ran_to_the_end = not (unclean.is_from_node or self._agent_died_first(unclean, listed))
         if not (ran_to_the_end or crash.is_dated):
             whole = replace(whole, stopped_by=self._store.booted_at())
-        if crash.is_proven or (ran_to_the_end and not unclean.was_cordoned):
+        if crash.is_proven or (ran_to_the_end and not self._may_be_meant(unclean)):
             log.warning(
                 "The last boot ended at about %s with no clean stop. %s.", failure.at, failure.text
             )
@@ -104,6 +97,12 @@ class CrashRecorder:
         else:
             log.warning("Nothing shows how the last boot ended, so it is not counted as a crash.")
             self._store.update(lambda state: with_unexplained_boot(state, whole, self._config))
+
+    def _may_be_meant(self, unclean: UncleanBoot) -> bool:
+        """A clean unmount proves no more, since a crash and then a reboot leave one too."""
+        options = self._options
+        was_clean = was_unmounted(options.state_dir, options.host_root, options.kmsg)
+        return unclean.was_cordoned or was_clean
 
     def _agent_died_first(self, unclean: UncleanBoot, listed: list[PodView]) -> bool:
         """A container that dies with its machine is found to have ended only in the next boot."""

@@ -180,14 +180,19 @@ def test_with_no_journal_a_reboot_beside_a_killed_agent_is_told_from_a_crash(
 
 
 @pytest.mark.parametrize(
-    ("mounts", "is_crash"),
+    ("mounts", "has_kdump", "cause"),
     [
-        ([("dm-0", CLEAN), ("sdb", RECOVERY)], False),
-        ([("dm-0", RECOVERY), ("dm-0", CLEAN)], True),
-        ([("sdb", CLEAN)], True),
+        ([("dm-0", CLEAN), ("sdb", RECOVERY)], False, UNTOLD),
+        ([("dm-0", CLEAN)], True, CRASH),
+        ([("dm-0", RECOVERY), ("dm-0", CLEAN)], False, CRASH),
+        ([("sdb", CLEAN)], False, CRASH),
     ],
 )
-def test_where_not_even_the_runtime_saw_the_agent_die_the_file_system_tells(node, mounts, is_crash):
+def test_where_not_even_the_runtime_saw_the_agent_die_a_clean_unmount_leaves_doubt(
+    node, mounts, has_kdump, cause
+):
+    (kernel := node.machine.root / "sys/kernel").mkdir(parents=True)
+    (kernel / "kexec_crash_loaded").write_text(f"{has_kdump:d}\n")
     run_job(node.start(config=quick(mode="isolate", **SLOW)))
     number = node.state_file.stat().st_dev
     link = node.machine.root / f"sys/dev/block/{os.major(number)}:{os.minor(number)}"
@@ -196,7 +201,8 @@ def test_where_not_even_the_runtime_saw_the_agent_die_the_file_system_tells(node
     node.agent.kill()
     node.reboot(*(f"XFS ({device}): {said}" for device, said in mounts)).wait_seeing()
     node.run_for(20)
-    assert (len(node.incidents()), node.on_probation) == (is_crash, is_crash)
+    causes = [record["cause"] for record in node.incidents()]
+    assert (causes, node.on_probation) == ([cause], cause == CRASH)
 
 
 @pytest.mark.parametrize("doubt", ["no state file", "cordoned"])

@@ -16,6 +16,7 @@ from agent.state.healing import Step
 from agent.state.model import State, with_live
 from agent.state.news import Found, News, Traced
 from agent.state.store import Proposal, StateStore
+from agent.state.waiting_order import LogClock
 from detectors.finding import Kind, Sighting
 from detectors.kernel.cursor import Progress
 from detectors.kernel.live import LogSource, Update
@@ -96,6 +97,8 @@ class Judge:
         state, sighting, ruling = transitions.saw(state, self.policy, sighting)
         if not state.live.caught_up:
             state = transitions.with_backlog_covered(state)
+        elif ruling.tier is Tier.ISOLATE and (stamp := sighting.position.microseconds):
+            state = replace(state, log_clock=LogClock(stamp / 1e6, self._clock.uptime()))
         if ruling.degrades:
             state = replace(
                 state, degraded=degradation.with_logged(state.degraded, sighting, ruling)

@@ -112,11 +112,12 @@ class OrderTaker:
         if not loaded:
             return state
         shown = steering.shown if self._writes else loaded
+        given = time_given(steering.values.get(order, ""), self._store.cluster_time())
         waiting = WaitingOrder(
             is_clear=order == orders.CLEAR,
             shown=shown.ledger.faults if shown else (),
             boot_id=state.position.boot_id,
-            given_at=time_given(steering.values.get(order, ""), self._store.booted_at()),
+            given_at=state.log_clock.surely_reached_by(given - self._store.booted_at()),
         )
         return transitions.with_backlog_covered(with_live(state, waiting_order=waiting))
 

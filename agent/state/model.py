@@ -40,6 +40,7 @@ from agent.state.incident import (
 )
 from agent.state.live import Live
 from agent.state.message import Message
+from agent.state.waiting_order import LogClock
 from detectors.finding import Position
 from detectors.owners.registry import Lead
 from detectors.verdict import Speed
@@ -145,6 +146,7 @@ class State:
     told: frozenset[str] = frozenset()
     marks: MarkNames = MarkNames()
     baseline: Baseline = field(default_factory=Baseline)
+    log_clock: LogClock = field(default_factory=LogClock)
     healing: Healing | None = None
     story: tuple[Chapter, ...] = ()
     # When each recent repair was begun. They outlast the healing that they were part of.

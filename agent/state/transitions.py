@@ -21,6 +21,7 @@ from agent.state.model import (
     with_local_parts,
     without_test_results,
 )
+from agent.state.waiting_order import LogClock
 from detectors.finding import Kind, Position, Sighting
 from detectors.owners.registry import Lead
 
@@ -80,7 +81,9 @@ def started(state: State, boot_id: str, policy: Policy, marks: MarkNames) -> Sta
         position = Position(boot_id, offset=state.position.offset, checksum=state.position.checksum)
         ledger, baseline = Ledger(state.faults), state.baseline.rebooted()
         state = replace(state, position=position, gpus={}, ledger=ledger, baseline=baseline)
-        state = replace(state, persistence_off=frozenset(), pending_evictions=())
+        state = replace(
+            state, persistence_off=frozenset(), pending_evictions=(), log_clock=LogClock()
+        )
         state = replace(state, degraded=degradation.unexpired(state.degraded, math.inf))
     standing = faults.without(state.ledger.faults, lambda _, cause: policy.disowns(cause))
     standing = tuple(_with_configured_repairs(fault, policy) for fault in standing)

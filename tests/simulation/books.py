@@ -31,6 +31,7 @@ class Books:
         self._out, self._doubted = defaultdict(dict), defaultdict(set)
         self._warned, self._running = defaultdict(set), {}
         self._unrecorded_crashes = set()
+        self._agent_seen_at = defaultdict(float)
         fleet.server.listeners.append(self._on_write)
         fleet.every(0.5, self._count)
 
@@ -53,7 +54,9 @@ class Books:
             name = write.before["metadata"]["name"]
             if write.after is None:
                 is_gone = self._fleet.hosts[name].is_destroyed
-                self.doubt(name, HEARTBEAT_SECONDS if is_gone else _SECONDS_UNSAVED, 0)
+                # An agent that is dead cannot know when its Node went.
+                dead_for = self._fleet.scheduler.now - self._agent_seen_at[name]
+                self.doubt(name, HEARTBEAT_SECONDS if is_gone else dead_for + _SECONDS_UNSAVED, 0)
             elif not nodes.is_out(write.after):
                 self._warned[name].clear()
             if write.after and _service_of(write.before) != _service_of(write.after):
@@ -64,6 +67,8 @@ class Books:
         for name, host in fleet.hosts.items():
             count, last = self._gpus_out(host), self._out[name].get(second - 1, 0)
             self._out[name][second] = count
+            if host.agent.is_alive:
+                self._agent_seen_at[name] = fleet.scheduler.now
             if count != last:
                 self.doubt(name, _SECONDS_TO_LAND, _SECONDS_TO_LAND)
             if self._is_unsure_of_pods(host):

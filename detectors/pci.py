@@ -51,7 +51,8 @@ class Bus:
         return found if names else None
 
     def _find_devices(self, names: list[str]) -> None:
-        self._gpus, self.has_nvswitch = [], False
+        self._gpus = []
+        self.has_nvswitch = False
         for name in names:
             device = self._devices / name
             if attribute(device / "vendor") != _NVIDIA:

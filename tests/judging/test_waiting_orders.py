@@ -3,6 +3,7 @@
 import pytest
 
 from tests.testbed import driver
+from tests.testbed.gpus import UUIDS
 
 TIMEOUT, ADVICE = driver.xid(119), driver.advice(1)
 
@@ -79,6 +80,14 @@ def test_an_error_that_has_outlasted_a_reboot_is_not_covered(broken, operator):
     broken.log(TIMEOUT)
     broken.run_for(60)
     operator("repaired", broken.name, "--wait=0")
+    broken.start().run_for(2)
+    assert untreated(broken) == [119]
+
+
+def test_the_same_error_on_another_card_in_that_slot_is_not_covered(broken, operator):
+    broken.log(driver.identity(driver.GPU, UUIDS[1]), TIMEOUT)
+    broken.run_for(60)
+    operator("clear", broken.name, "--wait=0")
     broken.start().run_for(2)
     assert untreated(broken) == [119]
 

@@ -72,8 +72,8 @@ def fail_pod(cluster, pod, ago=0):
     cluster.patch(f"{pod_path(pod)}/status", {"status": status}, STRATEGIC)
 
 
-def restart_container(cluster, pod, ended_ago):
-    ended = {"exitCode": 137, "finishedAt": rfc3339(time.time() - ended_ago)}
+def restart_container(cluster, pod, ended_ago, reason="Error"):
+    ended = {"exitCode": 137, "reason": reason, "finishedAt": rfc3339(time.time() - ended_ago)}
     container = {"name": "job", "image": "job", "imageID": "", "ready": True, "restartCount": 1}
     states = {"state": {"running": {}}, "lastState": {"terminated": ended}}
     status = {"containerStatuses": [container | states]}

@@ -1,5 +1,6 @@
 """Keeps the pods that have GPUs in the state file. By the time a node is back, they may be gone."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,6 +16,9 @@ from agent.runtime.times import from_rfc3339
 from agent.state.incident import MAX_PODS, IncidentPod
 from agent.state.store import StateStore
 from detectors.owners.registry import Owners
+
+# containerd's reason for the end of a container that it did not see end.
+_FOUND_GONE = "Unknown"
 
 
 class PodMemory:
@@ -58,14 +62,20 @@ def pods_at(
 
 def agent_exits(listed: list[PodView]) -> list[float]:
     """When the container runtime last saw this agent's container end, by the node's clock."""
-    exits = []
+    return [from_rfc3339(at) for at, reason in _agent_ends(listed) if at and reason != _FOUND_GONE]
+
+
+def was_agent_found_gone(listed: list[PodView]) -> bool:
+    """It ended while the runtime was not running, be that after a crash or by someone's wish."""
+    return any(reason == _FOUND_GONE for _, reason in _agent_ends(listed))
+
+
+def _agent_ends(listed: list[PodView]) -> Iterator[tuple[str | None, str]]:
     for pod in listed:
         if pods.release_of(pod) == pods.own_release():
             for container in pod.containers:
-                exits.append((container.finished, container.reason))
-                exits.append((container.last_finished, container.last_reason))
-    # containerd's word for a container that it found gone.
-    return [from_rfc3339(at) for at, reason in exits if at and reason != "Unknown"]
+                yield container.finished, container.reason
+                yield container.last_finished, container.last_reason
 
 
 def _as_recorded(pod: PodView) -> IncidentPod:

@@ -4,9 +4,9 @@ import logging
 from dataclasses import replace
 
 from agent.features.crashes.cause import failure_of
-from agent.features.crashes.file_system import was_unmounted
+from agent.features.crashes.file_system import was_recovered
 from agent.features.crashes.last_boot import read_last_boot
-from agent.features.crashes.pod_memory import PodMemory, agent_exits, pods_at
+from agent.features.crashes.pod_memory import PodMemory, agent_exits, pods_at, was_agent_found_gone
 from agent.features.parts import Parts
 from agent.kube.workloads.pod_view import PodView
 from agent.runtime.loop import UNTIL_WOKEN
@@ -89,7 +89,7 @@ class CrashRecorder:
         ran_to_the_end = not (unclean.is_from_node or self._agent_died_first(unclean, listed))
         if not (ran_to_the_end or crash.is_dated):
             whole = replace(whole, stopped_by=self._store.booted_at())
-        if crash.is_proven or (ran_to_the_end and not self._may_be_meant(unclean)):
+        if crash.is_proven or (ran_to_the_end and not self._may_be_meant(unclean, listed)):
             log.warning(
                 "The last boot ended at about %s with no clean stop. %s.", failure.at, failure.text
             )
@@ -98,11 +98,13 @@ class CrashRecorder:
             log.warning("Nothing shows how the last boot ended, so it is not counted as a crash.")
             self._store.update(lambda state: with_unexplained_boot(state, whole, self._config))
 
-    def _may_be_meant(self, unclean: UncleanBoot) -> bool:
-        """A clean unmount proves no more, since a crash and then a reboot leave one too."""
+    def _may_be_meant(self, unclean: UncleanBoot, listed: list[PodView]) -> bool:
+        """To kill the agent unseen and then reboot leaves the traces of a crash, but for one."""
+        if unclean.was_cordoned:
+            return True
         options = self._options
-        was_clean = was_unmounted(options.state_dir, options.host_root, options.kmsg)
-        return unclean.was_cordoned or was_clean
+        recovered = was_recovered(options.state_dir, options.host_root, options.kmsg)
+        return was_agent_found_gone(listed) if recovered is None else not recovered
 
     def _agent_died_first(self, unclean: UncleanBoot, listed: list[PodView]) -> bool:
         """A container that dies with its machine is found to have ended only in the next boot."""

@@ -15,7 +15,7 @@ from tests.testbed.journal import write_journal
 
 SLOW = {"nvml__interval": "10s", "kubelet__interval": "10s", "repair__interval": "5s"}
 CRASH, UNTOLD = "Node crashed", "Node restarted"
-CLEAN, RECOVERY = "Ending clean mount", "Starting recovery (logdev: internal)"
+CLEAN, RECOVERY = "XFS ({}): Ending clean mount", "XFS ({}): Starting recovery (logdev: internal)"
 PANIC = "Kernel panic - not syncing: Fatal exception"
 
 
@@ -155,6 +155,8 @@ def test_what_is_no_crash(node, event):
         ({50: "reboot"}, "when killed", UNTOLD),
         ({}, "when killed", UNTOLD),
         ({}, "in the next boot", CRASH),
+        ({}, "unseen", UNTOLD),
+        ({9000: "reboot", 50: "reboot"}, "unseen", CRASH),
         ({}, "before its last run", CRASH),
     ],
 )
@@ -168,8 +170,9 @@ def test_with_no_journal_a_reboot_beside_a_killed_agent_is_told_from_a_crash(
     run_job(node.start(config=quick(mode="isolate", **SLOW), env=in_pod))
     node.agent.kill()
     node.run_for(300)
-    ago = {"when killed": 300, "in the next boot": 30, "before its last run": 400}[container_ends]
-    kubelet.restart_container(node.cluster, pod, ended_ago=ago)
+    ago = {"when killed": 300, "in the next boot": 30, "before its last run": 400, "unseen": 30}
+    reason = "Unknown" if container_ends == "unseen" else "Error"
+    kubelet.restart_container(node.cluster, pod, ago[container_ends], reason)
     write_wtmp(node, wtmp)
     node.machine.boot(uptime=60)
     node.restart().wait_seeing()
@@ -180,26 +183,22 @@ def test_with_no_journal_a_reboot_beside_a_killed_agent_is_told_from_a_crash(
 
 
 @pytest.mark.parametrize(
-    ("mounts", "has_kdump", "cause"),
+    ("mounts", "cause"),
     [
-        ([("dm-0", CLEAN), ("sdb", RECOVERY)], False, UNTOLD),
-        ([("dm-0", CLEAN)], True, CRASH),
-        ([("dm-0", RECOVERY), ("dm-0", CLEAN)], False, CRASH),
-        ([("sdb", CLEAN)], False, CRASH),
+        ([CLEAN.format("dm-0"), RECOVERY.format("sdb")], UNTOLD),
+        ([RECOVERY.format("dm-0"), CLEAN.format("dm-0")], CRASH),
+        (["EXT4-fs (dm-0): mounted filesystem with ordered data mode."], UNTOLD),
+        (["EXT4-fs (dm-0): recovery complete"], CRASH),
     ],
 )
-def test_where_not_even_the_runtime_saw_the_agent_die_a_clean_unmount_leaves_doubt(
-    node, mounts, has_kdump, cause
-):
-    (kernel := node.machine.root / "sys/kernel").mkdir(parents=True)
-    (kernel / "kexec_crash_loaded").write_text(f"{has_kdump:d}\n")
+def test_where_nothing_saw_the_agent_die_a_crash_takes_the_file_systems_word(node, mounts, cause):
     run_job(node.start(config=quick(mode="isolate", **SLOW)))
     number = node.state_file.stat().st_dev
     link = node.machine.root / f"sys/dev/block/{os.major(number)}:{os.minor(number)}"
     link.parent.mkdir(parents=True)
     link.symlink_to("../../devices/virtual/block/dm-0")
     node.agent.kill()
-    node.reboot(*(f"XFS ({device}): {said}" for device, said in mounts)).wait_seeing()
+    node.reboot(*mounts).wait_seeing()
     node.run_for(20)
     causes = [record["cause"] for record in node.incidents()]
     assert (causes, node.on_probation) == ([cause], cause == CRASH)

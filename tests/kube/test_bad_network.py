@@ -55,11 +55,13 @@ def test_writes_whose_answers_are_lost_are_not_made_twice(node, relay):
 
 
 def test_a_half_open_connection_is_given_up_for_a_new_one(node, relay):
-    node.start()
+    node.start().wait_seeing()
     relay.forget_connections()
     node.log(driver.xid(79))
     node.wait_isolated()
-    assert node.metric("api_errors_total", operation="patch_node", code="0") == 1
+    # One of the first conditions may still meet the dead connection before the taint does.
+    writes = "patch_node", "patch_status"
+    assert sum(node.metric("api_errors_total", operation=write, code="0") for write in writes) == 1
 
 
 def test_a_request_is_not_repeated_before_its_retry_after(node, relay):
@@ -114,7 +116,8 @@ def test_a_watch_from_a_version_that_a_restored_server_lacks_starts_afresh(node,
 def test_a_watch_that_has_fallen_silent_is_opened_again_and_misses_nothing(
     node, relay, monkeypatch
 ):
-    monkeypatch.setattr(api, "_SILENCE_SECONDS", 1.0)
+    # It also bounds the wait for the watch to open.
+    monkeypatch.setattr(api, "_SILENCE_SECONDS", 4.0)
     watch, copy, thread = watch_until_annotated(api.Api(node.kubeconfig), node)
     wait_until(lambda: relay.requests >= 2, "the watch is open")
     relay.forget_connections()

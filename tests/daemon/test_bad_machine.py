@@ -31,6 +31,7 @@ def test_with_a_useless_disk_it_heals_through_a_reboot_on_the_nodes_summary_alon
     node.wait_seeing()
     node.log(driver.xid(79))
     node.wait(lambda: node.tools.reboots, "the request to reboot")
+    node.wait(lambda: "Asking the host to reboot" in node.agent.output, "the log has caught up")
     complaints = [line for line in node.agent.output.splitlines() if error in line]
     assert sorted("evidence" in line for line in complaints) == [False, True]
     node.reboot().wait_healed()
@@ -92,7 +93,7 @@ def test_a_stepped_clock_neither_shortens_nor_prolongs_a_notice(node, cluster, s
 
 @pytest.mark.parametrize("step", [DAY, -DAY])
 def test_a_stepped_clock_neither_fails_nor_stalls_a_validation(node, step):
-    node.launch(afflicted.command(node, config=quick(mode="isolate", validate__settle="3s")))
+    node.launch(afflicted.command(node, config=quick(mode="isolate", validate__settle="6s")))
     node.log(driver.xid(48))
     node.wait_isolated()
     node.annotate("gpuwarden/repaired")

@@ -124,10 +124,11 @@ def test_an_unreadable_log_is_blindness_and_clears_nothing(node):
     node.wait(lambda: node.verdict("GPUMonitorBlind") == ("True", "SourceUnavailable"))
     assert str(node.machine.kmsg) in node.condition("GPUMonitorBlind")["message"]
     assert (node.http("/healthz").status, node.http("/readyz").status) == (200, 503)
-    assert (node.metric("monitor_blind"), node.metric("source_up"), node.tainted) == (1, 0, True)
+    node.wait(lambda: node.metric("monitor_blind") == 1, "the metrics say so")
+    assert (node.metric("source_up"), node.tainted) == (0, True)
     away.rename(node.machine.kmsg)
     node.wait(lambda: node.verdict("GPUMonitorBlind") == ("False", "SourcesHealthy"))
-    assert node.agent.output.count("--kmsg") == 1
+    assert node.wait(lambda: node.agent.output.count("--kmsg")) == 1
     assert node.metric("xid_errors_total") == 1
 
 

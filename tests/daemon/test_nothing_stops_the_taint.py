@@ -23,8 +23,8 @@ def test_with_no_room_for_the_summary_the_node_is_still_tainted_and_healed(node)
     node.wait_isolated()
     node.wait(lambda: node.tools.reboots, "the request to reboot")
     assert (node.tainted, node.get()["metadata"]["labels"][KEY]) == (True, "true")
+    node.wait(lambda: b"\ngpuwarden_node_synced 0" in node.http("/metrics").data)
     assert "256 KiB" in node.status()["cluster"]["problem"]
-    assert b"\ngpuwarden_node_synced 0" in node.http("/metrics").data
     node.reboot().wait_healed()
     node.annotate("theirs", None)
     node.wait(lambda: node.metric("node_synced") and not node.status()["cluster"]["problem"])
@@ -58,7 +58,7 @@ def test_an_older_charts_policy_costs_only_the_condition_that_it_does_not_know(n
     wait_until(is_in_force, "the policy")
     node.start().log(driver.xid(79))
     node.wait_isolated()
-    assert node.agent.output.count("refuses the conditions GPUDegraded") == 1
+    assert node.wait(lambda: node.agent.output.count("refuses the conditions GPUDegraded")) == 1
     for kind in specs:
         cluster.delete(f"{ADMISSION}/{kind}/{node.name}")
 

@@ -37,6 +37,12 @@ def open_devices(pids):
     return [name for name in found if name.startswith("nvidia")]
 
 
+def is_running(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return bool(Path(f"/proc/{pid}/cmdline").read_bytes())
+    return False
+
+
 def test_a_fault_that_prints_nothing_isolates_and_its_end_returns_the_node(node):
     node.start(config=FAST).wait_seeing()
     node.gpus.set(0, **link_states(0, [7]))
@@ -89,9 +95,9 @@ def test_a_hang_delays_no_xid_scrape_or_health_check(node):
     assert (node.polls(), node.children()) == (0, [probe])
     # It has not been seen to work, so nothing says that it does.
     assert node.condition("GPUMonitorBlind") == {}
+    assert is_running(probe)
     node.agent.kill()
-    command = Path(f"/proc/{probe}/cmdline")
-    assert wait_until(lambda: not command.exists() or not command.read_bytes())
+    wait_until(lambda: not is_running(probe), "the probe to end")
 
 
 @pytest.mark.real

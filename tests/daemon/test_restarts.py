@@ -16,8 +16,10 @@ def broken(node):
 @pytest.mark.real
 def test_a_restart_with_a_fault_open_changes_nothing(node, cluster):
     pod = kubelet.run_pod(cluster, "across-a-restart", node.name)
-    node.start().log(driver.xid(79))
+    node.start().wait_seeing()
+    node.log(driver.xid(79))
     node.wait(lambda: len((node.saved() or {}).get("told", ())) == 2, "all is announced")
+    node.settle()
     before = node.get()
     node.agent.kill()
     node.start().settle()
@@ -122,9 +124,9 @@ def test_a_fault_that_left_the_ring_during_a_restart_is_found_in_the_journal(nod
     node.machine.kmsg.write_text("")
     node.machine.sequence += 5000
     node.log("the oldest record left")
-    assert node.start().tainted
+    node.start().wait(lambda: node.tainted, "the taint")
+    assert node.wait(lambda: node.metric("kernel_records_recovered_total")) == 1
     assert node.metric("kernel_records_lost_total") == 5000
-    assert node.metric("kernel_records_recovered_total") == 1
 
 
 @pytest.mark.real
@@ -133,4 +135,4 @@ def test_a_state_disk_that_fails_does_not_stop_the_isolation(node):
     node.start().log(driver.xid(79))
     node.wait_isolated()
     node.wait(lambda: node.metric("state_save_errors_total") > 1)
-    assert node.agent.output.count("Cannot save the state") == 1
+    assert node.wait(lambda: node.agent.output.count("Cannot save the state")) == 1

@@ -19,10 +19,12 @@ def test_800_000_fatal_lines_cost_a_few_writes_and_no_memory(new_node, cluster):
         for _ in range(10):
             node.log(*lines)
         node.settle()
+        # Before the first size too, which must include what the fault costs only once.
+        node.wait(lambda: all(map(cluster.events_of, pods)) and node.events(), "all are told")
+        node.wait_incident(cause="Xid 95")
         sizes.append(node.resident_mib())
-    node.wait(lambda: all(map(cluster.events_of, pods)) and node.events(), "all are told")
+    node.wait(lambda: node.metric("kernel_records_total") == 800_000, "all are counted")
     assert node.metric("xid_errors_total", code="95") == 800_000
-    node.wait_incident(cause="Xid 95")
     requests = cluster.requests_since(offset, node.name)
     writes = [r for r in requests if r["verb"] not in ("get", "list", "watch")]
     assert len(pods) < len(writes) <= 20 + len(pods)
@@ -36,6 +38,7 @@ def test_a_fatal_line_amid_a_flood_of_ever_new_processes_isolates(node):
     flood[50_000] = driver.xid(79, driver.OTHER_GPU)
     node.start().log(*flood)
     node.settle()
+    node.wait(lambda: node.metric("kernel_records_total") == 100_000, "all are counted")
     assert [(f["code"], f["pci"]) for f in node.status()["faults"]] == [(79, driver.OTHER_GPU)]
     assert (node.tainted, node.metric("xid_errors_total")) == (True, 100_000)
 

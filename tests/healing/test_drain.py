@@ -40,7 +40,7 @@ def announced(node, pod):
 @pytest.mark.real
 def test_a_deployment_moves_away_and_the_node_returns_with_its_cordon(node, new_node):
     spare = new_node()
-    node.start(config=quick(drain__notice="3s")).wait_seeing()
+    node.start(config=quick(drain__notice="6s")).wait_seeing()
     pod = deployed(node, spare.name)
     node.cluster.patch(node.path, {"spec": {"unschedulable": True}})
     node.log(driver.xid(48))
@@ -57,8 +57,8 @@ def test_a_deployment_moves_away_and_the_node_returns_with_its_cordon(node, new_
     node.wait(lambda: node.events("NodeHealthy"))
     steps = ("Notice", "Queued", "Drain", "Reset", "Driver", "Settle")
     assert {f"Healing{step}" for step in steps} <= {event["reason"] for event in node.events()}
-    assert node.metric("healing_step_seconds_total", step="notice") > 2
-    assert node.metric("recovery_seconds_sum") > 3
+    assert node.metric("healing_step_seconds_total", step="notice") > 5
+    assert node.metric("recovery_seconds_sum") > 6
     for name, label in [
         ("healings_total", {"result": "success"}),
         ("repairs_total", {"repair": "reset"}),
@@ -227,7 +227,7 @@ def test_where_the_cluster_has_no_device_taints_a_fence_gives_way_to_a_drain(nod
         node.log(driver.xid(48))
         node.wait_healed()
     assert (is_there(node, hit), is_there(node, other)) == (False, False)
-    assert "does not serve DeviceTaintRules" in node.agent.output
+    node.wait(lambda: "does not serve DeviceTaintRules" in node.agent.output, "it says why")
 
 
 def test_only_a_plain_no_lets_a_pod_that_was_annotated_to_wait_be_evicted():

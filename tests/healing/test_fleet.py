@@ -37,11 +37,15 @@ def counting_slots(cluster):
     return most
 
 
-def break_all(nodes, record):
-    """Returns the most resets that overlapped, by the stand-in's own account."""
+def break_all(nodes, record, together=1):
+    """Returns the most resets that overlapped, by the stand-in's own account.
+
+    None ends before `together` have begun, so that a slow agent still overlaps with the others.
+    """
+    gather = f"while [ $(grep -cx 1 {record}) -lt {together} ]; do sleep 0.05; done"
     for node in nodes:
         (node.tools.smi / "on-reset").write_text(
-            f"echo 1 >> {record}; sleep 0.7; echo -1 >> {record}"
+            f"echo 1 >> {record}; {gather}; sleep 0.7; echo -1 >> {record}"
         )
     for node in nodes:
         node.log(driver.identity(), driver.xid(48))
@@ -65,7 +69,7 @@ def test_agents_hit_at_once_keep_to_the_budget_and_all_heal(
 ):
     nodes = fleet(new_node, size, fleet__max_repairs=share)
     slots = counting_slots(cluster)
-    assert 2 <= break_all(nodes, tmp_path / "resets") <= 3
+    assert break_all(nodes, tmp_path / "resets", together=3) == 3
     assert slots == [3]
     wait_until(lambda: not cluster.get(LEASES)["items"], "every slot is free")
 
@@ -117,6 +121,7 @@ def test_a_slot_outlasts_its_agent_and_frees_itself_if_the_node_never_returns(ne
 def test_nothing_disruptive_starts_while_the_budget_cannot_be_read(cluster, new_node, gpuwarden):
     (node,) = fleet(new_node, 1)
     cluster.kubectl("delete", "rolebinding", "gpuwarden", "-n", "gpuwarden")
+    wait_until(lambda: cluster.refusal("GET", LEASES, token=node.token) is not None, "the refusal")
     node.log(driver.xid(79))
     node.wait_healing("forbidden")
     assert (node.tainted, node.tools.reboots) == (True, [])

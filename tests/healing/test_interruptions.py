@@ -36,6 +36,9 @@ def stop_at(node, step, pod):
         library = node.gpus.folder / "libnvidia-ml.so.1"
         (tools.smi / "on-reset").write_text(f"mv {library} {library}.away\n")
         return is_at_step, lambda: node.gpus.install(version="590.1")
+    if step == "settle":
+        # The next start reads the config anew.
+        return is_at_step, lambda: node.command(config=quick(repair__max_attempts=2))
     if step == "diag":
         (hang := tools.folder / "hang-diag").touch()
         return lambda: tools.diags, hang.unlink
@@ -59,7 +62,7 @@ def test_it_ends_healed_within_the_cap_and_with_nothing_left_paused(node, step, 
     selector = {CLIENT: "true", "kubernetes.io/hostname": node.name}
     workloads.run_daemon(node.cluster, node.name, selector, [{"key": KEY, "operator": "Exists"}])
     pod = kubelet.run_pod(node.cluster, f"job-{node.name}", node.name)
-    slow = {"notice": {"drain__notice": "2s"}, "settle": {"validate__settle": "2s"}}.get(step, {})
+    slow = {"notice": {"drain__notice": "2s"}, "settle": {"validate__settle": "1h"}}.get(step, {})
     config = quick(repair__max_attempts=2, **slow)
     node.start(config=config, env=dcgm.Engine(node.directory).environment).wait_seeing()
     node.wait(lambda: workloads.running(node.cluster, node.name))

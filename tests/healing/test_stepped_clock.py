@@ -15,6 +15,7 @@ def test_a_stepped_clock_does_not_restart_a_running_diagnostic(node):
     node.launch(afflicted.command(node, config=quick(mode="isolate", validate__checks=[check])))
     node.log(driver.xid(48))
     node.wait_isolated()
+    node.wait(lambda: node.events("GPUCardBroken"))
     node.annotate("gpuwarden/repaired")
     node.wait(runs.exists)
     afflicted.step_clock(node, 86400)

@@ -9,10 +9,17 @@ from tests.testbed.gpus import UUIDS
 from tests.testbed.healing import quick
 from tests.testbed.node import KEY
 from tests.testbed.pod_resources import PodResources
+from tests.testbed.relay import Relay
 
 CLIENT = "nvidia.com/gpu.deploy.device-plugin"
 MAINTENANCE, PAUSE = "gpuwarden/maintenance", "gpuwarden/pause"
 FLEET = "/api/v1/namespaces/gpuwarden"
+
+
+@pytest.fixture
+def relay(node):
+    with Relay(node) as running:
+        yield running
 
 
 def run_pods(node, count, **options):
@@ -28,24 +35,31 @@ def evictions_asked(node, since):
 
 @pytest.mark.real
 @pytest.mark.parametrize("order", ["pause", "fleet pause", "end of maintenance"])
-def test_a_drain_stops_at_the_next_pod(node, cluster, order):
-    run_pods(node, 40)
-    node.start(config=quick()).wait_seeing()
-    audited = cluster.audit_log.stat().st_size
-    node.annotate(MAINTENANCE)
-    node.wait(lambda: evictions_asked(node, audited))
+def test_a_drain_stops_at_the_next_pod(node, cluster, order, relay, monkeypatch):
+    run_pods(node, 10)
     path, change = {
         "pause": (node.path, {PAUSE: ""}),
         "fleet pause": (FLEET, {PAUSE: ""}),
         "end of maintenance": (node.path, {MAINTENANCE: None}),
     }[order]
+    forward, evictions = relay.upstream.request, []
+
+    def order_amid_the_third_eviction(method, url, *body, **options):
+        """From the test's own thread, the order could come after the whole drain."""
+        if url.endswith("/eviction"):
+            if len(evictions) == 2:
+                cluster.patch(path, {"metadata": {"annotations": change}})
+            evictions.append(url)
+        return forward(method, url, *body, **options)
+
+    monkeypatch.setattr(relay.upstream, "request", order_amid_the_third_eviction)
+    node.start(config=quick()).wait_seeing()
     try:
-        cluster.patch(path, {"metadata": {"annotations": change}})
-        until_then = len(evictions_asked(node, audited))
+        node.annotate(MAINTENANCE)
+        node.wait(lambda: len(evictions) >= 3, "the order is given")
         node.wait_healing("Paused") if PAUSE in change else node.wait_in_service()
         node.wait(lambda: not node.slots())
-        # One may have been on its way.
-        assert len(evictions_asked(node, audited)) <= until_then + 1 < 40
+        assert len(evictions) == 3
     finally:
         cluster.patch(FLEET, {"metadata": {"annotations": {PAUSE: None}}})
 

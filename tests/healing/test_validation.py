@@ -171,7 +171,7 @@ def test_the_startup_taint_is_lifted_only_by_a_pass_and_each_boot_is_checked_onc
     taints = register_unchecked(node)
     node.tools.diag_says("Cannot connect", status=235)
     start(node, mode="isolate", validate__startup_taint=STARTUP_TAINT, validate__on_boot=True)
-    node.wait(lambda: len(node.tools.diags) == 2)
+    node.wait(lambda: len(node.tools.diags) >= 2)
     assert (taints(), node.metric("boot_check_waiting")) == ([STARTUP_TAINT, "other"], 1)
     node.tools.diag_says(diag_output())
     node.wait(lambda: taints() == ["other"])

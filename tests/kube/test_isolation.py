@@ -38,9 +38,11 @@ def test_a_fatal_xid_marks_the_node(new_node, fifo):
 
 @pytest.mark.real
 def test_the_scheduler_avoids_the_node_until_it_is_cleared(new_node, cluster):
-    broken, healthy = (new_node(pool="scheduling").start() for _ in range(2))
+    broken, healthy = new_node().start(), new_node(pool="scheduling").start()
     broken.log(driver.xid(48))
     broken.wait_isolated()
+    # Only now, so that a scheduler whose cache lags cannot see it in the pool without its taint.
+    cluster.patch(broken.path, {"metadata": {"labels": {"pool": "scheduling"}}})
 
     def placed(pod):
         return cluster.get(kubelet.pod_path(pod))["spec"].get("nodeName")

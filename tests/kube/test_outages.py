@@ -39,7 +39,7 @@ def test_agents_keep_reading_through_an_outage_and_converge_after_it(new_node, c
             node.wait(lambda node=node: node.metric("api_errors_total", operation="list_node") > 2)
             assert node.http("/healthz").status == 200
             assert "no answer from the API server" in node.status()["cluster"]["problem"]
-            assert node.agent.output.count("Cannot watch the Node") == 1
+            assert node.wait(lambda n=node: n.agent.output.count("Cannot watch the Node")) == 1
         assert starting.http("/readyz").status == 503
     finally:
         cluster.start_api_server()
@@ -59,7 +59,7 @@ def test_a_frozen_api_server_times_out_and_is_tried_again(node, cluster):
     try:
         node.log(driver.xid(79))
         node.wait(lambda: node.metric("api_errors_total", operation="patch_node", code="0"))
-        assert node.metric("node_synced") == 0
+        node.wait(lambda: node.metric("node_synced") == 0, "it says that the Node is behind")
     finally:
         cluster.api_server.signal(signal.SIGCONT)
     node.wait_isolated()
@@ -71,7 +71,9 @@ def test_a_rotated_token_is_picked_up(node, cluster):
     token.write_text(old := cluster.agent_token(node.name, "old"))
     kubeconfig = cluster.write_kubeconfig(node.directory / "kubeconfig", tokenFile=str(token))
     node.start(f"--kubeconfig={kubeconfig}")
-    token.write_text(cluster.agent_token(node.name, "new"))
+    # As the kubelet does, so that the agent never reads an empty file.
+    (rotated := token.with_suffix(".new")).write_text(cluster.agent_token(node.name, "new"))
+    rotated.replace(token)
     cluster.kubectl("delete", "pod", "old", "-n", "gpuwarden", "--force")
     node.wait(lambda: not cluster.accepts(old), "the old token is refused")
     node.log(driver.xid(79))
@@ -122,6 +124,8 @@ def test_a_refusal_that_has_passed_is_forgotten_though_the_node_does_not_change(
 
     cluster.kubectl("delete", "clusterrolebinding", "gpuwarden")
     try:
+        # A watch that began before the server knew of that would never be refused.
+        wait_until(lambda: cluster.refusal("GET", node.path, token=node.token) is not None)
         threading.Thread(target=run, daemon=True).start()
         wait_until(lambda: watch.trouble.refused, "the refusal")
     finally:

@@ -100,8 +100,7 @@ def test_dcgm_exporters_names_labels_and_units_are_an_option(node):
     node.gpus.set(0, error=LOST)
     node.log(xid(31), xid(79))
     node.wait(lambda: node.metric("gpu_info") == 7)
-    node.settle()
-    assert node.metric("DCGM_FI_DEV_XID_ERRORS", **labels, err_code="79") == 79
+    assert node.wait(lambda: node.metric("DCGM_FI_DEV_XID_ERRORS", **labels, err_code="79")) == 79
 
 
 def test_a_scrape_asks_no_driver_and_a_blind_source_exports_nothing_stale(node):

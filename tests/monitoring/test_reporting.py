@@ -1,3 +1,4 @@
+import json
 import socket
 from contextlib import ExitStack
 from functools import partial
@@ -14,18 +15,26 @@ from tests.testbed.processes import wait_until
 
 @pytest.mark.real
 def test_metrics_and_status_follow_a_fault_from_start_to_end(node):
-    node.start().log(driver.xid(13), driver.xid(13), driver.sxid(22013, "Non-fatal"))
+    def causes_shown():
+        summary = json.loads(node.get()["metadata"]["annotations"]["gpuwarden/state"])
+        return sum(len(fault["causes"]) for fault in summary["ledger"]["faults"])
+
+    node.start().wait_seeing()
+    node.log(driver.xid(13), driver.xid(13), driver.sxid(22013, "Non-fatal"))
     node.log(driver.xid(79), driver.fallen())
     node.settle()
+    # The records are counted after what was found in them.
+    node.wait(lambda: node.metric("kernel_records_total") == 5, "all are counted")
     assert node.metric("xid_errors_total", gpu=driver.GPU, code="13", tier="restart") == 2
     assert node.metric("sxid_errors_total", code="22013", tier="ignore") == 1
     assert node.metric("kernel_findings_total", name="fallen_off_bus") == 1
     assert node.metric("fault_open", device=driver.GPU, code="79", repair="reboot") == 1
     assert node.metric("node_anomaly", reason="GPUCardBroken") == node.metric("node_isolated") == 1
     assert node.metric("isolation_latency_seconds_count") == 1
-    assert (node.metric("source_up", source="kmsg"), node.metric("kernel_records_total")) == (1, 5)
+    assert node.metric("source_up", source="kmsg") == 1
     status = node.status()
     assert (status["node"], status["mode"], status["repair"]) == (node.name, "isolate", "reboot")
+    node.wait(lambda: causes_shown() == 2, "the Node shows all that is to be cleared")
     node.clear()
     assert [node.metric(name) for name in ("fault_open", "node_isolated", "node_anomaly")] == [
         0

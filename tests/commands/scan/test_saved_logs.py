@@ -5,6 +5,8 @@ import json
 import lzma
 import random
 import struct
+import time
+from datetime import datetime
 
 import pytest
 from hypothesis import given
@@ -238,7 +240,9 @@ def test_the_three_line_loss_is_one_finding_however_it_is_joined(newline):
         ('"time": {}.0,\n"msg": "@"', "100", "7300"),
     ],
 )
-def test_the_time_between_lines_is_known(form, first, second):
+def test_the_time_between_lines_is_known(monkeypatch, form, first, second):
+    # On the eve of a date with no year, two of its hours can fall in different years.
+    monkeypatch.setattr(time, "time", datetime.fromisoformat("2026-06-01T00:00Z").timestamp)
     early, late = read("\n".join(form.format(t).replace("@", LINE) for t in (first, second)))
     assert late.sighting.clock - early.sighting.clock == pytest.approx(7200)
 

@@ -3,6 +3,8 @@
 import gzip
 import json
 import textwrap
+import time
+from datetime import datetime
 
 import pytest
 from hypothesis import example, given, settings
@@ -175,7 +177,9 @@ LOGS_OF_A_REPORT = {
 
 
 @pytest.mark.parametrize(("failures", "tier"), [(1, "ignore"), (2, "isolate")])
-def test_the_copies_of_a_line_in_a_bug_report_count_once(failures, tier):
+def test_the_copies_of_a_line_in_a_bug_report_count_once(monkeypatch, failures, tier):
+    # A date with no year is the latest that fits.
+    monkeypatch.setattr(time, "time", datetime.fromisoformat("2026-06-01T00:00Z").timestamp)
     log = "".join(
         f"{source}\n" + "".join(f"{prefix.format(n)}{FAILED_START}\n" for n in range(failures))
         for source, prefix in LOGS_OF_A_REPORT.items()

@@ -61,6 +61,7 @@ def test_an_overrun_is_counted_and_made_up_from_the_journal_and_reading_goes_on(
     assert xids(node, overwritten) == 1
     node.log(driver.xid(79, later))
     node.wait_isolated()
+    node.wait(lambda: xids(node, later), "the metrics, which follow the taint, have it")
     assert (xids(node, later), node.status()["kernel_log"]["source"]) == (1, "kmsg")
 
 

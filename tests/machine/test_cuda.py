@@ -74,7 +74,8 @@ def test_a_hang_ends_at_the_deadline_and_is_not_blamed_on_a_neighbour(gpus, diag
     for index in (3, 4):
         gpus.slice(index, 0)
     gpus.set_cuda(1, **{call: "hang"})
-    result, failed, message = diag(GPUWARDEN_VALIDATE_DIAG_TIMEOUT="4s")
+    # Each healthy GPU's test has the same time, which includes the start of a process.
+    result, failed, message = diag(GPUWARDEN_VALIDATE_DIAG_TIMEOUT="8s")
     assert (result, failed, "it hung" in message) == ("fail", blamed, True)
 
 

@@ -111,6 +111,9 @@ def test_a_real_line_pages_once_across_a_reboot_and_an_old_one_does_not(node, tm
             **{"device": driver.GPU, "kind": "xid", "code": "79"},
         }
         (first,) = identities()
+        node.wait_isolated()
+        # Or the next boot would count as the crash of a node in service.
+        node.wait(lambda: (node.saved() or {}).get("isolation"), "the isolation is saved")
         node.agent.kill()
         wait_away(True)
         assert identities() == [first]
@@ -142,6 +145,8 @@ def page_after_a_healing_and_a_new_fault(node, **config):
     node.log(driver.xid(48))
     node.wait_healed()
     node.annotate("gpuwarden/pause")
+    # Or a repair begins, and leaves its Lease on the shared cluster.
+    node.wait(lambda: node.status()["paused"] and not node.slots(), "it is paused, with no slot")
     node.log(driver.xid(79), driver.sxid(22013, "Non-fatal"), driver.fallen())
     node.log(driver.xid(74, driver.OTHER_GPU))
     node.settle()

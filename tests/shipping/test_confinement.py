@@ -121,6 +121,7 @@ def test_only_its_own_nodes_pods_and_of_those_one_annotation(node, cluster, atte
 
     own = kubelet.run_pod(cluster, f"own-{node.name}", node.name)
     foreign = kubelet.run_pod(cluster, f"foreign-{node.name}", "elsewhere")
+    wait_until(lambda: tries(foreign)[0], "the API server's cache has the pods")
     assert tries(own) == [None] * 3
     assert ["on its own node" in (said or "") for said in tries(foreign)] == [True] * 3
     image = [{"op": "replace", "path": "/spec/containers/0/image", "value": "mine"}]
@@ -239,6 +240,7 @@ def test_it_writes_only_its_own_nodes_incidents(node, new_node, attempt, cluster
     other = new_node().name
     own, theirs, orphan = (imported(cluster, name, 2, 1) for name in (node.name, other, "gone"))
     try:
+        wait_until(lambda: attempt("DELETE", theirs), "the API server's cache has the Nodes")
         assert attempt("POST", INCIDENTS, record(node.name, 1)) is None
         assert attempt("PATCH", own, {"spec": {"cause": "Xid 48"}}, MERGE) is None
         assert (attempt("DELETE", own), attempt("DELETE", orphan)) == (None, None)

@@ -29,6 +29,19 @@ def labels_shown(panel, target):
     return set(re.findall(r"\{\{(\w+)\}\}", target.get("legendFormat", "")))
 
 
+def assert_soon(prometheus, read, wanted):
+    """It keeps the reading that matched, since one slow scrape takes all of an agent's series."""
+    readings = []
+
+    def matches():
+        readings.append(read())
+        return readings[-1] == wanted
+
+    with suppress(TimeoutError):
+        prometheus.wait(matches, wanted)
+    assert readings[-1] == wanted
+
+
 def test_every_query_has_data_from_real_agents(new_node, tmp_path):
     broken, blind = new_node().with_gpus(), new_node().with_gpus(installed=False)
     broken.gpus.set(1, retirement_pending=1)
@@ -54,9 +67,7 @@ def test_every_query_has_data_from_real_agents(new_node, tmp_path):
                 )
             ]
 
-        with suppress(TimeoutError):
-            prometheus.wait(lambda: not lacking(), "every query has data")
-        assert lacking() == []
+        assert_soon(prometheus, lacking, [])
 
         source, nodes = BOARD["templating"]["list"]
         assert (source["name"], source["query"]) == ("datasource", "prometheus")
@@ -64,20 +75,23 @@ def test_every_query_has_data_from_real_agents(new_node, tmp_path):
         offered = prometheus.get(f"label/{label}/values", **{"match[]": match})
         assert (nodes["name"], set(offered)) == ("node", {broken.name, blind.name})
 
-        def shown(title, node=broken):
+        def shown(title, node):
             (target,) = (target for panel, target in TARGETS if panel["title"] == title)
             found = answer(prometheus, target, node.name)
             return [(*series["metric"].values(), series["value"][1]) for series in found]
 
-        assert shown("Isolated") == shown("Blind") == [("1",)]
-        assert shown("Xids, last hour") == [("79", "isolate", "1")]
-        assert shown("Who holds each GPU") == [
-            ("job", driver.GPU, "default", pod["metadata"]["name"], "1")
-        ]
-        assert shown("Verdict") == [("GPUCardBroken", "1")]
-        assert shown("Verdict", blind) == [("NodeHealthy", "1")]
-        assert shown("Healing step") == [("waiting", "1")]
-        assert shown("Healing step", blind) == [("none", "0")]
+        holder = "job", driver.GPU, "default", pod["metadata"]["name"], "1"
+        wanted = {
+            ("Isolated", broken): [("1",)],
+            ("Blind", broken): [("1",)],
+            ("Xids, last hour", broken): [("79", "isolate", "1")],
+            ("Who holds each GPU", broken): [holder],
+            ("Verdict", broken): [("GPUCardBroken", "1")],
+            ("Verdict", blind): [("NodeHealthy", "1")],
+            ("Healing step", broken): [("waiting", "1")],
+            ("Healing step", blind): [("none", "0")],
+        }
+        assert_soon(prometheus, lambda: {key: shown(*key) for key in wanted}, wanted)
 
 
 def test_no_panel_grows_with_the_fleet():

@@ -86,8 +86,9 @@ def test_the_agent_is_scheduled_to_gpu_nodes_whatever_their_taints(cluster, node
         "/api/v1/nodes/tainted", {"spec": {"taints": taints}, "metadata": {"labels": labels}}
     )
     wait_until(lambda: agent_pods(cluster).keys() >= {node.name, "tainted"}, "both have a pod")
+    # The controller writes its status after it has made the pods.
+    wait_until(lambda: cluster.get(DAEMON_SET)["status"]["desiredNumberScheduled"] == 2)
     assert "cpu" not in agent_pods(cluster)
-    assert cluster.get(DAEMON_SET)["status"]["desiredNumberScheduled"] == 2
 
 
 def test_a_config_change_rolls_the_pods_and_an_open_fault_stays_isolated(cluster, node):

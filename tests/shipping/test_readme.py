@@ -53,6 +53,8 @@ class Newcomer:
             metadata = {"ownerReferences": [job]}
             kubelet.run_pod(self.cluster, "train-0", "gpu-a", metadata=metadata, gpus=8)
             self.node.log(driver.xid(79))
+            self.node.wait_isolated()
+            self.node.wait_incident()
             self.node.wait(lambda: self.cluster.events_of({"metadata": job}))
         done = subprocess.run(
             words, cwd=self.clone, env=env, capture_output=True, text=True, check=False, timeout=200

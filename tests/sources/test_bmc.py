@@ -7,6 +7,7 @@ import pytest
 from agent.commands.cluster.oddities import oddities
 from agent.state.fitness import flaws_of, slows_jobs
 from tests.testbed.bmc import VENDORS, Bmc
+from tests.testbed.processes import wait_until
 
 NO_NVML = "nvml: {enabled: false}\n"
 
@@ -153,7 +154,8 @@ def test_a_new_event_counts_until_the_log_withdraws_it_though_others_clear_the_l
 
 def test_a_bmc_that_hangs_is_no_fault_and_after_a_second_miss_is_blindness(bench, server):
     bmc = server()
-    bench.start(f"{NO_NVML}bmc.timeout: 1s").poll()
+    bench.start(f"{NO_NVML}bmc.timeout: 1s")
+    wait_until(lambda: not bench.poll().blind, "a reading within that time")
     bmc.hang()
     assert bench.polls_raise_nothing(1)
     assert ("no answer within 1 s" in bench.poll().blind["bmc"], bench.failing) == (True, set())

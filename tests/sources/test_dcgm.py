@@ -1,15 +1,19 @@
 """These also run on NVIDIA's own bindings, where DCGM_BINDINGS names their folder."""
 
+from unittest.mock import patch
+
 import pytest
 
 from agent.monitoring.telemetry import watch_results
 from agent.policy.checks import dcgm_checks
 from agent.runtime.errors import UserError
 from detectors.dcgm.reader import Reader
+from detectors.probe.parent import Probe
 from tests.testbed import dcgm
 from tests.testbed.dcgm import ALL, FAIL, MEM, NVLINK, WARN
 from tests.testbed.driver import GPU, OTHER_GPU, UUID, xid
 from tests.testbed.gpus import LOST
+from tests.testbed.processes import wait_until
 
 NO_NVML = "nvml: {enabled: false}\n"
 
@@ -201,19 +205,28 @@ def test_a_gpu_that_the_engine_cannot_name_does_not_hide_the_others(start, engin
     assert (bench.faults, bench.blind) == ({GPU: [80]}, {})
 
 
+def patiently():
+    """A healthy probe can be slower to start than a deadline that is meant for a hang."""
+    ask = Probe.ask
+    return patch.object(Probe, "ask", lambda probe, arguments, _: ask(probe, arguments, 30))
+
+
 @pytest.mark.parametrize("trouble", ["down", "hang", "crash"])
 def test_an_engine_in_trouble_neither_isolates_nor_clears_and_is_reconnected(
     start, engine, trouble
 ):
     engine.report(MEM, FAIL, 80)
-    bench = start(NO_NVML + "dcgm.timeout: 1500ms" * (trouble == "hang")).poll()
+    with patiently():
+        bench = start(NO_NVML + "dcgm.timeout: 1500ms" * (trouble == "hang")).poll()
     engine.set(**{trouble: 1})
     engine.restart()
     engine.set(run=1)
     assert (bench.poll(4).faults, list(bench.blind)) == ({GPU: [80]}, ["dcgm"])
     assert bench.telemetry.dcgm is None
     engine.set(**{trouble: None})
-    assert (bench.poll(3).faults, bench.blind) == ({}, {})
+    with patiently():
+        wait_until(lambda: not bench.poll().blind, "the killed probe has ended")
+        assert (bench.poll(2).faults, bench.blind) == ({}, {})
     assert set(engine.calls) == {f"connect {dcgm.ADDRESS}"}
 
 

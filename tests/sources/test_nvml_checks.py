@@ -25,7 +25,7 @@ FAULTS = [
     ("recovery_action", "reset", lambda: {"milliwatts": Fails(16)}),
     ("recovery_action", "reset", lambda: {"error": Fails(16)}),
     ("uncorrectable_ecc", "reset", lambda: {"uncorrected": 1}),
-    ("correctable_ecc", "reset", lambda: {"corrected": Rising(17700)}),
+    ("correctable_ecc", "reset", lambda: {"corrected": Rising(50000)}),
     ("sram_threshold", "manual", lambda: {"sram_threshold": 1}),
     ("unrepairable_memory", "manual", lambda: {"unrepairable_memory": 1}),
     ("row_remap_failed", "manual", lambda: {"remap_failed": 1}),

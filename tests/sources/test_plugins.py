@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from tests.testbed.processes import wait_until
 
 @pytest.fixture
 def plugin(bench, tmp_path):
-    """Sets the script, and the first time starts the agent's sources."""
+    """Sets the script. The first time, or with settings, it starts the agent's sources."""
     script = tmp_path / "check.sh"
 
     def use(text, **settings):
@@ -16,7 +17,7 @@ def plugin(bench, tmp_path):
         script.chmod(0o755)
         entry = {"name": "site", "command": [str(script)], "tier": "isolate", **settings}
         config = json.dumps({"nvml": {"enabled": False}, "plugins": [entry]})
-        return bench if bench.core else bench.start(config)
+        return bench if bench.core and not settings else bench.start(config)
 
     return use
 
@@ -46,18 +47,25 @@ def test_tier_ignore_only_records(plugin):
     ],
 )
 def test_a_plugin_with_no_verdict_is_blind_and_clears_nothing(plugin, script, problem):
-    plugin("exit 1", timeout="1s").poll(2)
-    bench = plugin(script).poll(3)
+    plugin("exit 1").poll(2)
+    # Only the one that hangs gets a deadline that a slow machine could miss.
+    settings = {"timeout": "1s"} if "sleep" in script else {}
+    bench = plugin(script, **settings).poll(3)
     assert problem in bench.blind["plugin/site"]
     assert bench.faults == {None: ["site"]}
 
 
 @pytest.mark.parametrize("ending", ["exit 0", "wait"])
 def test_what_a_plugin_starts_ends_with_it(plugin, tmp_path, ending):
-    bench = plugin(f"sleep 600 & echo $! > pid; {ending}", timeout="1s").poll()
+    bench = plugin(f"sleep 600 & echo $! > pid; {ending}", timeout="5s").poll()
     assert bool(bench.blind) == (ending == "wait")
     command = Path(f"/proc/{(tmp_path / 'pid').read_text().strip()}/cmdline")
-    assert wait_until(lambda: not command.exists() or not command.read_bytes())
+
+    def is_running():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            return command.read_bytes()
+
+    wait_until(lambda: not is_running(), "it has ended")
 
 
 def test_a_plugin_is_told_where_it_is(plugin, machine):

@@ -5,6 +5,7 @@ import pytest
 from tests.testbed.dcgm import MEM
 from tests.testbed.driver import GPU, xid
 from tests.testbed.gpus import links
+from tests.testbed.processes import wait_until
 from tests.testbed.scripted import Fails
 
 IMPATIENT = "nvml: {timeout: 200ms}\n"
@@ -36,7 +37,8 @@ def test_a_stall_is_blindness_until_it_has_lasted_twenty_minutes(stall, gpus, wa
     assert bench.start(IMPATIENT).poll(4).isolated
     gpus.misbehave()
     gpus.set_all(temperature=34)
-    assert bench.start().polls_until(isolated=False, most=5000)
+    bench.start()
+    wait_until(lambda: not bench.poll().isolated, "the stuck probe ends and the node returns")
 
 
 @pytest.mark.parametrize(("how", "is_hung"), [("stuck", True), ("hang", False)])
@@ -46,6 +48,9 @@ def test_a_driver_that_has_never_answered_is_hung_only_if_it_holds_a_killed_prob
     gpus.misbehave(**{how: 1})
     try:
         bench.start("nvml: {timeout: 2s}").poll(2)
+        if is_hung:
+            # A probe that is killed before it has reached the driver does not get stuck.
+            wait_until(lambda: bench.poll().views["nvml"].is_stalled, "a probe is stuck")
         assert not wait(19).poll().failing
         assert wait(1).poll(3).faults == ({None: ["driver_hung"]} if is_hung else {})
     finally:

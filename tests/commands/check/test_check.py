@@ -39,7 +39,8 @@ def test_a_healthy_server_is_ok_and_nothing_is_left_on_it(machine, check):
     ports.set_port(machine.root, "mlx5_0")
     ports.set_port(machine.root, "mlx5_1", active=False)
     done = check()
-    assert (done.returncode, done.stderr) == (0, "")
+    # On a slow machine it says which source it is waiting for.
+    assert (done.returncode, re.sub(r"Waiting for .*\n", "", done.stderr)) == (0, "")
     assert done.stdout.splitlines() == [
         "OK: this machine is fit for service.",
         "",

@@ -40,6 +40,7 @@ def test_status_from_a_laptop_needs_no_agent(node, operator):
     node.with_gpus().start().wait_seeing()
     node.wait(lambda: node.status()["gpus"])
     node.log(driver.xid(79))
+    node.wait_isolated()
     node.wait(lambda: node.events("GPUCardBroken"))
     node.agent.terminate()
     text, status = (
@@ -62,7 +63,7 @@ def test_fleet_tells_each_kind_of_node_apart_worst_last(new_node, cluster, opera
     kinds = "ok", "unwatched", "silent", "blind", "maintenance", "isolated", "failed"
     nodes = {kind: new_node(pool="fleet") for kind in kinds}
     for kind in set(kinds) - {"unwatched"}:
-        nodes[kind].start(config=quick() if kind == "failed" else "")
+        nodes[kind].start(config=quick() if kind == "failed" else "").wait_seeing()
     nodes["silent"].agent.terminate()
     long_ago = {"type": "NodeAnomaly", "lastHeartbeatTime": "2020-01-01T00:00:00Z"}
     cluster.patch(

@@ -6,7 +6,7 @@ from tests.testbed.healing import quick
 
 @pytest.mark.real
 def test_maintenance_begins_and_ends_and_is_not_mistaken_for_a_fault(node, operator):
-    node.start()
+    node.start().wait_seeing()
     done = operator("maintenance", node.name, "--why", "new cables")
     assert (done.returncode, node.tainted) == (0, True)
     assert "Maintenance: new cables" in done.stdout

@@ -37,6 +37,8 @@ def troubles(done):
 @pytest.mark.real
 def test_a_well_node_passes_each_check_and_is_left_as_it_was(well, in_pod):
     well.wait_seeing()
+    # The condition can be written before the summary has what the first poll has learnt.
+    well.wait(lambda: '"makeup"' in well.get()["metadata"]["annotations"]["gpuwarden/state"])
     before = well.get()
     done = in_pod("doctor", "--json")
     assert (done.returncode, troubles(done)) == (0, {})

@@ -187,10 +187,10 @@ def test_a_soft_fault_drains_only_once_it_has_lasted_as_long_as_the_agent_waits(
 
 @pytest.fixture
 def check_after(node):
-    def check(seconds):
+    def check(seconds, timeout="1s"):
         for path in node.machine.directory.glob("state/slurm/stalled-*"):
             os.utime(path, (path.stat().st_mtime - seconds,) * 2)
-        return node.check(GPUWARDEN_NVML_TIMEOUT="1s").returncode
+        return node.check(GPUWARDEN_NVML_TIMEOUT=timeout).returncode
 
     yield check
     node.gpus.misbehave()
@@ -202,7 +202,9 @@ def test_a_driver_that_has_never_answered_drains_once_it_has_held_a_probe_that_l
     node.gpus.misbehave(hang=1)
     assert [check_after(seconds) for seconds in (0, 600, 620)] == [2, 2, 2]
     node.gpus.misbehave(stuck=1)
-    assert [check_after(seconds) for seconds in (0, 0, 600)] == [2, 2, 2]
+    # A probe that is killed before it has reached the driver does not get stuck.
+    assert check_after(0, timeout="8s") == 2
+    assert [check_after(seconds) for seconds in (0, 600)] == [2, 2]
     assert node.seen[0] == "idle"
     assert (check_after(620), node.seen[0]) == (1, "idle+drain")
 

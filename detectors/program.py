@@ -79,6 +79,9 @@ class Program:
         except OSError as error:
             raise ProgramError(f"cannot run {command[0]}: {error.strerror}") from None
         try:
+            # A cancel during the start found no child to signal.
+            if self._is_cancelled:
+                self.cancel()
             stdout, stderr = self._output(child, timeout, max_output)
         finally:
             self._end(child)

@@ -161,7 +161,8 @@ def test_a_panic_is_recorded_with_its_log_and_a_reboot_is_not(node, cluster):
     def go_down(command):
         boots = len(node.guest.boot_ids)
         node.wait(lambda: node.saved()["position"]["boot_id"] == node.guest.boot_ids[-1])
-        node.guest.run(f"(sleep 1; {command}) >/dev/null 2>&1 &")
+        once_reported = 'until [ -s "$0.status" ]; do sleep 1; done'
+        node.guest.run(f"({once_reported}; {command}) >/dev/null 2>&1 &")
         node.wait(lambda: len(node.guest.boot_ids) > boots, "a new boot")
         node.start()
 

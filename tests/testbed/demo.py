@@ -69,7 +69,7 @@ def story(cluster, node):
     say("A memory row is remapped, and a job touches memory that it has not mapped.")
     node.machine.start_process(4242, kubelet.cgroup_of(training))
     play(node, driver.identity(), driver.xid(63), driver.xid(31, pid=4242))
-    node.wait(lambda: len(node.events()) == 2, "both Events")
+    node.wait(lambda: len(node.events()) >= 2, "both Events")
     say("Neither breaks the GPU. They are recorded, and the node stays in service.")
     show_events(cluster, "gpu-a")
 
@@ -79,7 +79,7 @@ def story(cluster, node):
     say(f"gpu-a was tainted {latency:.0f} ms after its agent read the line.")
     show(cluster, "gpuwarden fleet")
 
-    node.wait(lambda: len(cluster.events_of(training)) == 2, "the pod's Events")
+    node.wait(lambda: len(cluster.events_of(training)) >= 2, "the pod's Events")
     say("The pod on it has been warned.")
     show_events(cluster, training["metadata"]["name"])
 

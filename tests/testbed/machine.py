@@ -30,10 +30,11 @@ class Machine:
         self.boot_id = str(uuid.uuid4())
         self.sequence = 0
         self._booted_at = time.monotonic() - uptime
-        (self.root / "proc/sys/kernel/random/boot_id").write_text(f"{self.boot_id}\n")
-        self.refresh_uptime()
+        # First, so that no reader finds the last boot's lines in this one.
         if self._fifo is None:
             self.kmsg.write_bytes(b"")
+        (self.root / "proc/sys/kernel/random/boot_id").write_text(f"{self.boot_id}\n")
+        self.refresh_uptime()
 
     def refresh_uptime(self):
         (self.root / "proc/uptime").write_text(f"{self.microseconds() / 1e6:.2f} 0.00\n")

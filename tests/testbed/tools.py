@@ -65,8 +65,9 @@ class Tools:
     def diag_says(self, output, status=0):
         (self.folder / "diag.json").write_text(output)
         script = (
-            f'#!/bin/sh\ncd {self.folder}\necho "$*" >> diags\n'
+            f"#!/bin/sh\ncd {self.folder}\n"
             "trap 'echo stopped > stopped; exit 203' TERM\n"
+            'echo "$*" >> diags\n'
             "while [ -e $PWD/hang-diag ]; do sleep 0.05; done\n"
             f"cat diag.json\nexit {status}\n"
         )

@@ -1,4 +1,6 @@
 import signal
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -52,12 +54,19 @@ def test_a_long_one_needs_a_node_that_is_out_of_service(node, in_pod):
     assert in_pod("diag", "--level=3").returncode == 0
 
 
+def is_reading_a_child(command):
+    with suppress(FileNotFoundError):
+        descriptors = Path(f"/proc/{command.pid}/fd").iterdir()
+        return any("eventpoll" in str(descriptor.readlink()) for descriptor in descriptors)
+
+
 @pytest.mark.real
 def test_a_closed_terminal_stops_the_test_in_the_engine(node):
     (node.tools.folder / "hang-diag").touch()
     env = environment(**node.pod_environment())
     command = Process([GPUWARDEN, "diag"], node.directory / "diag.log", env=env)
     command.wait_until(lambda: node.tools.diags, "dcgmi has started")
+    command.wait_until(lambda: is_reading_a_child(command), "the start of dcgmi has returned")
     command.signal(signal.SIGHUP)
     wait_until(lambda: command.exit_code == 130, "it ends")
     assert (node.tools.folder / "stopped").exists()

@@ -186,6 +186,8 @@ def test_a_node_that_fails_its_burn_in_keeps_the_taint_and_gets_an_incident(node
     node.wait_incident(2)
     assert (node.runs(), is_held(node)) == (2, True)
     (node.directory / "exit").write_text("0")
+    # Until then the Node may still show the first failure, in the same words.
+    node.wait(lambda: "gpuwarden/clear" not in node.get()["metadata"]["annotations"])
     node.settle()
     node.annotate("gpuwarden/repaired")
     node.wait(lambda: node.taints == [])

@@ -43,7 +43,7 @@ def test_where_it_cannot_be_lifted_the_agent_and_doctor_say_so(node, cluster, po
     (event,) = node.wait(lambda: node.events("StartupTaintStuck"))
     assert ("It is the pool's taint" in event["message"], "AKS" in event["message"]) == (True, True)
     assert STARTUP_TAINT in node.status()["cluster"]["problem"]
-    assert node.metric("node_synced") == 0
+    node.wait(lambda: node.metric("node_synced") == 0)
     grades = {row["name"]: row["result"] for row in in_pod("doctor", "--json").json()["checks"]}
     assert (grades["startup"], grades["policy"]) == ("fail", "ok")
     node.log(driver.xid(79))

@@ -1,3 +1,4 @@
+import json
 import signal
 import time
 
@@ -18,13 +19,20 @@ def begin(node, seconds=200):
     node.wait(lambda: [taint["value"] for taint in node.taints] == ["drill"], "the drill's taint")
 
 
+def has_started_up(node):
+    """The summary has all that the first polls and the records have given."""
+    saved, summary = node.saved(), node.get()["metadata"]["annotations"]["gpuwarden/state"]
+    is_whole = saved and saved["recalled_cards"] and saved["makeup"]
+    return is_whole and saved["revision"] == json.loads(summary)["revision"]
+
+
 @pytest.mark.real
 def test_in_mode_heal_it_taints_and_returns_and_harms_nothing(node, cluster, in_pod, gpuwarden):
     pod = kubelet.run_pod(cluster, f"job-{node.name}", node.name)
     node.start(config=quick(drain__annotate_pods=True)).wait_seeing()
-    node.wait(node.saved)
+    node.wait(lambda: has_started_up(node))
     before = node.get()
-    done = in_pod("drill", "--json", "--hold=3")
+    done = in_pod("drill", "--json")
     assert results(done) == dict.fromkeys(("read", "taint", "event", "return"), "ok")
     after = node.get()
     assert (after["spec"], after["status"]) == (before["spec"], before["status"])
@@ -87,7 +95,7 @@ def test_it_fails_where_the_agent_cannot_taint(node, cluster, gpuwarden):
     cluster.kubectl("delete", "pod", f"agent-{node.name}", "-n", "gpuwarden", "--force")
     node.wait(lambda: not cluster.accepts(node.token), "the agent's token is void")
     admin = f"--kubeconfig={cluster.kubeconfig}"
-    done = gpuwarden("drill", "--json", "--hold=1", admin, env=node.pod_environment())
+    done = gpuwarden("drill", "--json", admin, env=node.pod_environment())
     assert (done.returncode, results(done)["taint"], results(done)["event"]) == (1, "fail", "fail")
 
 

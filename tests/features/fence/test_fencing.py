@@ -34,6 +34,13 @@ def start(node, env=None, **config):
     node.start(config=quick(fence__enabled=True, **config), env=env).wait_seeing()
 
 
+def serve(node, replicas=8):
+    """Until the agent knows the devices' names, any pod may hold the faulty GPU."""
+    pods = node.dra.serve(replicas)
+    node.wait(lambda: node.metric("gpu_holder") == replicas, "each name is known")
+    return pods
+
+
 def wait_fenced(node, *devices):
     def is_so():
         shown = node.verdict("GPUFenced"), node.verdict("NodeAnomaly")[0], node.tainted
@@ -52,6 +59,7 @@ def refusal_to_delete(cluster, path):
 @contextmanager
 def without_guard(cluster, path):
     """As with admissionPolicy.enabled off, where anyone with the right may remove that rule."""
+    wait_until(lambda: refusal_to_delete(cluster, path), "the policy has seen the Node")
     cluster.patch(GUARD, {"spec": {"validationActions": ["Audit"]}})
     try:
         wait_until(lambda: not refusal_to_delete(cluster, path), "the policy is off")
@@ -80,7 +88,7 @@ def test_seven_serve_on_while_one_is_reset_and_tested_alone(node, cluster, opera
     node.tools.diag_says(diag_output(gpus=[7]))
     (node.tools.folder / "hang-diag").touch()
     start(node, engine.environment, drain__notice="1s")
-    before, history = node.dra.serve(), history_of(node)
+    before, history = serve(node), history_of(node)
     hit = before.pop(FAULTY)
     node.log(driver.xid(48))
     node.wait(lambda: kubelet.pod_condition(cluster, hit, "GPUFailure"))
@@ -116,7 +124,7 @@ def test_a_card_stays_fenced_until_it_is_replaced_under_whatever_name(
     node, cluster, operator, in_pod
 ):
     start(node)
-    node.dra.serve()
+    serve(node)
     assert "Each of the 8 GPUs in DRA can be fenced" in in_pod("doctor").stdout
     node.gpus.set(0, remap_failed=1)
     node.wait_failed("No reset or reboot cures")
@@ -151,21 +159,26 @@ def test_a_card_stays_fenced_until_it_is_replaced_under_whatever_name(
 
 @pytest.mark.real
 def test_no_pod_lands_on_it_whatever_step_the_agent_is_killed_at(node):
-    start(node, drain__notice="2s", validate__settle="2s")
-    before = node.dra.serve()
+    # The pause and the long validation keep healing from running ahead of the kills.
+    node.annotate("gpuwarden/pause")
+    start(node, drain__notice="2s", validate__settle="1h")
+    before = serve(node)
     del before[FAULTY]
     node.log(driver.xid(48))
     node.wait(node.dra.rules)
     node.restart()
-    node.wait_healing("notice until")
+    node.wait_healing("")
     node.agent.kill()
     node.state_file.unlink(missing_ok=True)
+    node.annotate("gpuwarden/pause", None)
     node.restart()
     node.wait(lambda: FAULTY not in node.dra.serving())
     node.wait_healing("every check must pass")
     node.restart().wait_seeing()
     wait_fenced(node, FAULTY)
     assert node.dra.given.count(FAULTY) == 1
+    node.agent.kill()
+    start(node)
     node.wait(lambda: node.condition("FaultHealing")["reason"] == "Success")
     node.restart()
     node.wait(lambda: len(node.dra.serving()) == 8)
@@ -176,7 +189,7 @@ def test_no_pod_lands_on_it_whatever_step_the_agent_is_killed_at(node):
 def test_a_kill_in_mid_reset_leads_to_a_reboot_with_the_gpu_still_fenced(node):
     (node.tools.smi / "hang-reset").touch()
     start(node, drain__notice="1s")
-    before = node.dra.serve()
+    before = serve(node)
     node.log(driver.xid(48))
     node.wait(lambda: node.tools.resets)
     assert (node.tainted, node.dra.rules()) == (True, [FAULTY])
@@ -207,9 +220,15 @@ def test_a_rule_that_is_all_a_kill_has_left_stays_until_the_gpus_have_been_read(
 
 @pytest.mark.real
 def test_a_rule_that_someone_removes_or_edits_comes_back(node, cluster):
+    def is_watching():
+        opened = (r for r in cluster.requests_since(offset, node.name) if r["verb"] == "watch")
+        return any(r["stage"] == "ResponseStarted" and dra.RULES in r["requestURI"] for r in opened)
+
+    offset = cluster.audit_log.stat().st_size
     start(node, mode="isolate", repair__interval="1h")
     node.log(driver.xid(48))
     wait_fenced(node, FAULTY)
+    node.wait(is_watching, "it watches its rules")
     path = f"{dra.RULES}/gpuwarden.{node.name}.{FAULTY}"
     with without_guard(cluster, path):
         cluster.delete(path)
@@ -266,7 +285,7 @@ def dcgm_pod(node, cluster):
 @pytest.mark.real
 def test_dcgm_comes_back_after_the_reset_and_no_other_pod_gets_the_gpu(node, cluster, dcgm_pod):
     start(node, validate__settle="1h")
-    others, first = node.dra.serve(), dcgm_pod()
+    others, first = serve(node), dcgm_pod()
     del others[FAULTY]
     node.log(driver.xid(48))
     node.wait_healing("every check must pass")
@@ -343,7 +362,7 @@ def test_each_mig_part_is_fenced_and_past_the_cap_the_node_is_isolated(node):
 @pytest.mark.real
 def test_when_in_doubt_the_node_is_isolated_and_all_its_pods_are_told(node, cluster, in_pod):
     start(node, mode="isolate")
-    other = node.dra.serve(2).popitem()[1]
+    other = serve(node, 2).popitem()[1]
 
     def isolates(*lines, doubt="", reason="GPUCardBroken"):
         told = len(cluster.events_of(other))
@@ -354,19 +373,22 @@ def test_when_in_doubt_the_node_is_isolated_and_all_its_pods_are_told(node, clus
         assert doubt in node.condition("GPUFenced")["message"]
         node.clear()
 
+    def offer(**status):
+        cluster.patch(f"{node.path}/status", {"status": status})
+        # Once it has taken a later order, the agent has seen that too.
+        node.annotate("gpuwarden/clear")
+        node.wait(lambda: "gpuwarden/clear" not in node.get()["metadata"]["annotations"])
+
     unused = ADDRESSES[7]
     assert "gpu-4" not in node.dra.serving()
     isolates(driver.xid(79, unused))
     isolates(driver.xid(74, unused))
     isolates(driver.sxid(22013), reason="NodeBroken")
-    cluster.patch(f"{node.path}/status", {"status": {"capacity": {"nvidia.com/gpu": "8"}}})
+    offer(capacity={"nvidia.com/gpu": "8"})
     node.wait(lambda: "device plugin still offers" in in_pod("doctor").stdout)
     isolates(driver.xid(48, unused), doubt="A device plugin still offers nvidia.com/gpu")
-    cluster.patch(
-        f"{node.path}/status",
-        {"status": {"capacity": {"nvidia.com/gpu": "0"}, "allocatable": {"nvidia.com/gpu": "0"}}},
-    )
     node.dra.withdraw()
+    offer(capacity={"nvidia.com/gpu": "0"}, allocatable={"nvidia.com/gpu": "0"})
     isolates(driver.xid(48, unused), doubt="No ResourceSlice")
     assert not node.events("GPUFenced")
     assert " is fenced" not in node.agent.output
@@ -393,7 +415,7 @@ def test_a_pod_that_slips_through_a_gap_is_evicted_and_a_gap_is_no_case_for_a_re
     node, cluster
 ):
     start(node)
-    others = node.dra.serve()
+    others = serve(node)
     del others[FAULTY]
     node.gpus.set(0, remap_failed=1)
     node.wait_failed("No reset or reboot cures")
@@ -403,6 +425,8 @@ def test_a_pod_that_slips_through_a_gap_is_evicted_and_a_gap_is_no_case_for_a_re
         cluster.delete(path)
     late = wait_until(lambda: node.dra.serving().get(FAULTY))
     node.restart().wait(lambda: not kubelet.is_there(cluster, late))
+    # The Node may still show the first failure.
+    node.wait(lambda: node.metric("healing_step", step="failed"), "the drain is over")
     node.wait_failed("No reset or reboot cures")
     wait_fenced(node, FAULTY)
     node.dra.withdraw()
@@ -414,7 +438,7 @@ def test_a_pod_that_slips_through_a_gap_is_evicted_and_a_gap_is_no_case_for_a_re
 @pytest.mark.real
 def test_a_restart_of_the_kubelet_does_not_cost_the_other_pods(node, cluster):
     start(node, drain__notice="1h", repair__interval="1s")
-    other = node.dra.serve()["gpu-5"]
+    other = serve(node)["gpu-5"]
     node.log(driver.xid(48))
     node.wait(
         lambda: node.incidents() and node.metric("api_requests_total", operation="get_namespace")
@@ -429,8 +453,7 @@ def test_a_restart_of_the_kubelet_does_not_cost_the_other_pods(node, cluster):
 @pytest.mark.real
 def test_a_dra_pod_hears_of_its_gpus_failure_without_any_fence(node, cluster):
     node.start(config=quick(mode="isolate")).wait_seeing()
-    pods = node.dra.serve()
-    node.wait(lambda: node.metric("gpu_holder") == 8, "each name is known")
+    pods = serve(node)
     node.log(driver.xid(79))
     node.wait(lambda: kubelet.pod_condition(cluster, pods[FAULTY], "GPUFailure"))
     assert [

@@ -53,9 +53,9 @@ def test_the_repair_goes_on_behind_the_same_fence_and_in_the_same_record(gpu_nod
         node.start(config=config, env=engine.environment).wait(lambda: node.tools.diags)
         serving = node.dra.serve(7)
         assert "gpu-3" not in serving
-        assert [r["metadata"]["uid"] for r in cluster.get(dra.RULES)["items"]] == [
-            rule["metadata"]["uid"]
-        ]
+        # No garbage collector runs here, so the rules of earlier tests' nodes may be left.
+        own = cluster.get(dra.RULES, labelSelector=f"gpuwarden.io/node={node.name}")["items"]
+        assert [r["metadata"]["uid"] for r in own] == [rule["metadata"]["uid"]]
         assert (node.tainted, node.verdict("GPUFenced")[0]) == (False, "True")
 
         (node.tools.folder / "hang-diag").unlink()

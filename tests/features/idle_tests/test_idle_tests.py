@@ -27,7 +27,8 @@ def is_testing(node):
 def test_a_pass_leaves_no_mark_and_no_incident_and_is_not_repeated_by_a_restart(node):
     start(node)
     node.wait(lambda: node.status()["tested_at"], "it is tested")
-    node.wait(lambda: node.saved()["tested_at"] and not node.cluster.get(LEASES)["items"])
+    node.wait(lambda: node.saved() and node.saved()["tested_at"])
+    node.wait(lambda: not node.cluster.get(LEASES)["items"])
     node.restart().run_for(3)
     assert (runs(node), node.incidents(), node.taints, node.on_probation) == (1, [], [], False)
 

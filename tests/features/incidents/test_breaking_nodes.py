@@ -31,6 +31,14 @@ def crash(node, pod, code=79):
     node.log(driver.xid(code))
     node.wait_isolated()
 
+    def names_the_workload():
+        pods = (each for record in node.incidents() for each in record.get("pods", ()))
+        owners = [each.get("owner", "") for each in pods if each.get("heldFaultyGpu")]
+        return owners and not owners[0].startswith("ReplicaSet/")
+
+    # The next node reads the records only once.
+    node.wait(names_the_workload, "its record names the workload")
+
 
 def follow(nodes, codes):
     """Each node fails under the one pod of a Deployment. Returns that, and its visits."""

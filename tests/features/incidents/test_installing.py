@@ -45,6 +45,7 @@ def test_records_wait_for_the_crd_and_for_the_server_and_outlive_every_release(
         0,
     ]
 
+    node.wait(lambda: "cleared" in str(node.saved()["incidents"]), "it is saved")
     node.agent.kill()
     cluster.install(**EVERY_RIGHT)
     cluster.kubectl("wait", "--for=condition=Established", "crd/gpuincidents.gpuwarden.io")

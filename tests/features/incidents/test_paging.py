@@ -66,8 +66,9 @@ def test_a_cascade_and_its_reboot_are_one_message_and_maintenance_is_none(node, 
 @contextmanager
 def paging(folder, *nodes):
     """The shipped rules, with seconds for their minutes of waiting. Pages come before tickets."""
-    rules = re.sub(r"for: 1m\b", "for: 1s", RULES.read_text()).replace("[3m]", "[3s]")
-    rules = yaml.safe_load(re.sub(r"for: 1?5m\b", "for: 5s", rules))
+    # With a shorter silence, an agent that misses two scrapes would be paged for as dead.
+    rules = re.sub(r"for: 1m\b", "for: 1s", RULES.read_text()).replace("[3m]", "[5s]")
+    rules = yaml.safe_load(re.sub(r"for: 1?5m\b", "for: 8s", rules))
     # Prometheus can take that long to find its first target.
     (group,) = rules["groups"]
     next(rule for rule in group["rules"] if rule.get("alert") == "GPUAgentsAbsent")["for"] = "15m"
@@ -134,7 +135,8 @@ def test_a_dead_node_is_one_page_and_a_cordoned_one_is_none(node, gpu_node, new_
     with paging(tmp_path, with_job(node), with_job(gpu_node()), cordoned) as manager:
         cordoned.agent.kill()
         node.agent.kill()
-        manager.wait(lambda: manager.messages and manager.has("GPUAgentDown"), "all its alerts")
+        manager.wait(lambda: manager.opened("gpu-pager"), "the page")
+        manager.wait(lambda: manager.has("GPUAgentDown"), "all its alerts")
         (page,) = manager.opened("gpu-pager")
     assert names_all(page, node, "stopped answering")
     assert cordoned.name not in str(page)

@@ -75,6 +75,7 @@ def test_it_ends_by_itself_and_the_next_fault_is_reset_again(node):
 @pytest.mark.parametrize("lost", ["file", "file and node"])
 def test_it_outlives_the_state_and_an_operator_can_end_it(node, operator, lost):
     healed(node)
+    node.wait_healed()
     node.agent.kill()
     node.state_file.unlink()
     if "node" in lost:
@@ -86,7 +87,7 @@ def test_it_outlives_the_state_and_an_operator_can_end_it(node, operator, lost):
     assert operator("clear", node.name).returncode == 0
     assert not node.on_probation
     node.agent.kill()
-    node.state_file.unlink()
+    node.state_file.unlink(missing_ok=True)
     node.restart().wait(lambda: node.metric("recent_incidents", card="") == 1)
     assert (node.on_probation, node.metric("probation")) == (False, 0)
 
@@ -154,13 +155,14 @@ def test_the_documented_affinity_keeps_a_job_off_the_node_until_it_is_over(node,
     guide = (ROOT / "docs/incidents.md").read_text()
     spec = yaml.safe_load(re.search(r"```yaml\n(affinity:.*?)```", guide, re.DOTALL)[1])
     healed(node)
+    node.wait_healed()
     pod = kubelet.create_pod(node.cluster, f"large-{node.name}", **spec)
 
     def now():
         return node.cluster.get(kubelet.pod_path(pod))
 
-    (refusal,) = wait_until(lambda: now()["status"].get("conditions"))
-    assert "node affinity" in refusal["message"]
+    # The scheduler may first turn it down for the taint that has just gone.
+    wait_until(lambda: "node affinity" in str(now()["status"].get("conditions")), now)
     operator("clear", node.name)
     wait_until(lambda: now()["spec"].get("nodeName") == node.name)
 

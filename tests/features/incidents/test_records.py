@@ -182,7 +182,7 @@ def test_a_fault_that_a_poll_finds_again_after_all_memory_was_lost_continues_its
     node.log(driver.xid(64))
     node.wait_incident()
     node.agent.kill()
-    node.state_file.unlink()
+    node.state_file.unlink(missing_ok=True)
     node.cluster.delete(node.path)
     kubelet.register_node(node.cluster, node.name)
     node.reboot().wait_incident(outcome="unknown")
@@ -246,6 +246,7 @@ def test_old_records_go_unless_another_living_node_has_to_delete_them(node, new_
     imported(cluster, "vanished", 100, cause="old, never ended")
     imported(cluster, "not a node's name,", 100, 99, cause="old")
     wait_published(node.start())
+    node.wait(lambda: node.metric("api_requests_total", operation="delete_incident") >= 4)
     left = sorted((r["spec"]["node"], r["spec"]["cause"]) for r in cluster.get(INCIDENTS)["items"])
     recent = [(name, "recent") for name in (node.name, other.name, "vanished")]
     assert left == sorted([*recent, (other.name, "old")])

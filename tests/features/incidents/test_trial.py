@@ -14,14 +14,18 @@ TRIAL = {"mode": "observe", "incidents__publish": True}
 
 @pytest.mark.real
 def test_a_trial_records_what_heal_would_do_twice_over_and_writes_nothing_else(node, operator):
+    def would_evict():
+        return [pod.get("wouldEvict") for pod in node.incidents()[-1].get("pods", ())]
+
     for number, name in enumerate(("victim", "spared")):
         pod = kubelet.run_pod(node.cluster, f"{name}-{node.name}", node.name)
         node.devices.give(pod, UUIDS[number])
     before, offset = node.get(), node.cluster.audit_log.stat().st_size
     node.start(config=quick(**TRIAL, drain__scope="gpu")).wait_polls(1)
     node.log(driver.xid(48))
-    record = node.wait_incident(mode="observe", wouldHave="drain the node and reset the GPU")
-    assert [pod.get("wouldEvict") for pod in record["pods"]] == [True, None]
+    node.wait_incident(mode="observe", wouldHave="drain the node and reset the GPU")
+    # The pods may come with a later write.
+    assert node.wait(would_evict) == [True, None]
     (shown,) = operator("fleet", "--json").json()["nodes"]
     assert (shown["state"], shown["reason"], shown["isolated"]) == (
         "would-isolate",
@@ -34,8 +38,8 @@ def test_a_trial_records_what_heal_would_do_twice_over_and_writes_nothing_else(n
     assert not node.status()["isolated"]
     node.log(driver.xid(48))
     # On probation, heal would have rebooted, for which every pod has to leave.
-    record = node.wait_incident(2, wouldHave="drain and reboot the node")
-    assert [pod.get("wouldEvict") for pod in record["pods"]] == [True, True]
+    node.wait_incident(2, wouldHave="drain and reboot the node")
+    assert node.wait(would_evict) == [True, True]
     node.annotate("gpuwarden/repaired", "now")
     node.wait_incident(2, outcome="repaired")
     assert (
@@ -134,9 +138,12 @@ def test_a_second_release_that_observes_the_same_node_adds_no_record(node, first
     second.directory = node.directory / "second"
     second.state_file = second.directory / "state/state-observe.json"
     second.directory.mkdir()
-    start(node, "first", first_mode)
     start(second, "second", "observe")
     try:
+        start(node, "first", first_mode)
+        # Once the second has seen this, it has seen the marks that the first has made.
+        node.cluster.patch(node.path, {"spec": {"unschedulable": True}})
+        second.wait(lambda: second.metric("node_cordoned"))
         node.log(driver.xid(79))
         node.wait_incident(mode=first_mode)
         second.wait(
@@ -145,7 +152,7 @@ def test_a_second_release_that_observes_the_same_node_adds_no_record(node, first
             )
         )
         assert "create_incident" not in second.http("/metrics").data.decode()
-        assert "create_incident" in node.http("/metrics").data.decode()
+        node.wait(lambda: "create_incident" in node.http("/metrics").data.decode())
         assert len(node.incidents()) == 1
     finally:
         second.agent.kill()

@@ -89,6 +89,7 @@ def test_it_is_on_the_gpus_pod_alone_in_plain_words_and_outlasts_the_repair(node
         return node.metric("api_requests_total", operation="patch_pod_status")
 
     node.wait(writes)
+    node.settle()
     node.restart().wait_seeing()
     node.annotate("gpuwarden/repaired")
     node.wait_healed()
@@ -142,9 +143,13 @@ def test_without_the_right_the_agent_only_warns(node, cluster, request):
     cluster.patch(role, {"rules": [rule for rule in rules if rule["resources"] != ["pods/status"]]})
     request.addfinalizer(lambda: cluster.patch(role, {"rules": rules}))
     pod = holder(node, "hit", 0)
-    started(node, 1, mode="heal", drain__notice="1s")
+    # Or the fault could be healed before the agent has tried to mark the pod.
+    node.annotate("gpuwarden/pause")
+    started(node, 1, mode="heal")
     assert "patch pods/status" in node.agent.output
     node.log(driver.xid(48))
+    node.wait(lambda: "Cannot set GPUFailure on pods" in node.agent.output)
+    node.annotate("gpuwarden/pause", None)
     node.wait_healed()
     assert node.agent.output.count("Cannot set GPUFailure on pods") == 1
     assert not kubelet.is_there(cluster, pod)

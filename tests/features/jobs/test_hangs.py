@@ -4,11 +4,13 @@ import itertools
 import os
 import shutil
 import sys
+from contextlib import suppress
 
 import pytest
 
 from agent.features.jobs.stall_marks import facts_of
 from agent.kube.workloads.pod_view import PodView
+from tests.simulation.scenario.node import SimulatedNode
 from tests.testbed import driver, kubelet, ras
 from tests.testbed.gpus import SPINNING, UUIDS, WORKING
 from tests.testbed.healing import quick
@@ -42,11 +44,32 @@ def start(node, prefix=(), **config):
     node.wait(lambda: node.metric("gpu_holder"), "NVML and the kubelet have answered")
 
 
+def wait_sampled(node):
+    """Until the stall watch has seen the GPUs as they are now. It can miss any number of polls."""
+    node.wait_polls(3)
+    if isinstance(node, SimulatedNode):
+        return
+    # Each of its looks reads this file, and a pipe shows when.
+    pipe = node.machine.root / "proc/700/io"
+
+    def is_read():
+        with suppress(OSError), os.fdopen(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK), "wb"):
+            pipe.unlink()
+            return True
+
+    # The first look may have begun earlier.
+    for _ in range(2):
+        os.mkfifo(pipe)
+        node.wait(is_read, "the stall watch looks")
+
+
 def work_then_spin(node, *indices):
-    for reading in (WORKING, SPINNING):
-        node.wait_polls(3)
-        for index in indices:
-            node.gpus.set(index, **reading)
+    node.wait_polls(3)
+    for index in indices:
+        node.gpus.set(index, **WORKING)
+    wait_sampled(node)
+    for index in indices:
+        node.gpus.set(index, **SPINNING)
 
 
 def stall(node, pod):

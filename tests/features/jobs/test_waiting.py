@@ -5,7 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.features.jobs.test_hangs import IDLE, POLLS, holder, stall, stalled, start, wait_stall
+from tests.features.jobs.test_hangs import (
+    IDLE,
+    POLLS,
+    holder,
+    stall,
+    stalled,
+    start,
+    wait_sampled,
+    wait_stall,
+)
 from tests.features.jobs.test_job_command import owned_by, suspects
 from tests.testbed import kubelet
 from tests.testbed.gpus import SPINNING, UUIDS, WORKING
@@ -46,7 +55,7 @@ def test_ranks_that_wait_for_a_checkpoint_have_not_stalled_and_its_writer_is_no_
     for node in nodes:
         node.gpus.set_all(**WORKING)
         start(node, stall__after="2s")
-        node.wait_polls(3)
+        wait_sampled(node)
     steps = itertools.count(1)
 
     def write_until(is_over):
@@ -56,7 +65,11 @@ def test_ranks_that_wait_for_a_checkpoint_have_not_stalled_and_its_writer_is_no_
 
         first.wait(step)
 
+    def writers_labels():
+        return cluster.get(kubelet.pod_path(writer))["metadata"]["labels"]
+
     first.gpus.set(0, **IDLE)
+    write_until(lambda: "gpuwarden/writing-until" in writers_labels())
     second.gpus.set_all(**SPINNING)
     write_until(lambda: stall(second, stranger))
     further = itertools.count()
@@ -73,6 +86,6 @@ def test_ranks_that_wait_for_a_checkpoint_have_not_stalled_and_its_writer_is_no_
 
     # The writing ends, and work does not resume.
     wait_stall(second, waiter, "GPUsSpin")
-    first.wait(lambda: cluster.get(kubelet.pod_path(writer))["metadata"]["labels"] == job["labels"])
+    first.wait(lambda: writers_labels() == job["labels"])
     found = suspects(operator("job", f"pytorchjob/{first.name}", "--json"))
     assert found == [(first.name, "does_not_spin")]

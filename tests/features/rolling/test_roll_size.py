@@ -78,6 +78,7 @@ def test_a_small_roll_goes_one_at_a_time_and_deleted_nodes_keep_their_places(
     for node in nodes:
         switch_on(node)
     first.wait(lambda: "gpuwarden/rolling" in first.get()["metadata"]["labels"])
+    first.wait_isolated("NodeMaintenance")
     second.wait(lambda: second.metric("maintenance_queued"))
     wait_refused(second)
     operator("maintenance", first.name, "--end")

@@ -171,6 +171,8 @@ def test_slurm_is_drained_while_the_node_is_isolated_and_only_our_cordon_is_undo
     node.wait(lambda: cordons() == ["true", "true", None])
     cluster.patch(kubelet.pod_path(ours), {"metadata": {"annotations": {CORDON: None}}})
     node.wait(lambda: cordons()[0])
+    # An order covers only the faults that the Node shows.
+    node.wait_isolated()
     node.agent.kill()
     node.annotate("gpuwarden/clear")
     node.restart().wait(lambda: cordons() == [None, "true", None])

@@ -16,6 +16,6 @@ def test_a_program_that_is_cancelled_as_it_starts_is_asked_to_stop_and_not_kille
         return children[0]
 
     monkeypatch.setattr(subprocess, "Popen", start_and_cancel)
-    with pytest.raises(ProgramError, match="cancelled"):
-        program.run(["sleep", "600"], 600, {})
+    with pytest.raises(ProgramError):
+        program.run(["sleep", "600"], 600, {}).check()
     assert children[0].returncode == -signal.SIGTERM

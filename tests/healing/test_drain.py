@@ -7,6 +7,7 @@ import pytest
 
 from agent.kube.workloads.eviction import Evictor
 from agent.kube.workloads.pod_view import PodView
+from agent.monitoring.metrics import Metrics
 from tests.testbed import driver, kubelet, workloads
 from tests.testbed.gpus import UUIDS
 from tests.testbed.healing import quick
@@ -228,6 +229,16 @@ def test_where_the_cluster_has_no_device_taints_a_fence_gives_way_to_a_drain(nod
         node.wait_healed()
     assert (is_there(node, hit), is_there(node, other)) == (False, False)
     node.wait(lambda: "does not serve DeviceTaintRules" in node.agent.output, "it says why")
+
+
+def test_a_pod_that_a_stale_list_shows_again_counts_as_one_eviction():
+    metrics = Metrics("heal")
+    api = SimpleNamespace(clock=None, call=lambda *_: {"status": {"userInfo": {"username": "me"}}})
+    evictor = Evictor(api, 1, metrics.healing)
+    for uid in ("first", "second", "first"):
+        pod = PodView.from_json({"metadata": {"name": "job", "namespace": "default", "uid": uid}})
+        assert evictor.evict(pod, "drain") is None
+    assert metrics.registry.get_sample_value("gpuwarden_evictions_total", {"cause": "drain"}) == 2
 
 
 def test_only_a_plain_no_lets_a_pod_that_was_annotated_to_wait_be_evicted():

@@ -1,6 +1,7 @@
 """Removing one pod, through the Eviction API unless forced."""
 
 import logging
+from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -20,6 +21,7 @@ _WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 _GONE = (NotFound, Conflict)
 # In multiples of repair.interval.
 _NAMESPACE_LIFE = 6
+_MOST_REMEMBERED = 256
 _DISRUPTED = Condition(
     "DisruptionTarget", True, "DeletionByGPUWarden", "The node's drain has run out of time."
 )
@@ -34,6 +36,8 @@ class Evictor:
         self._namespaces: dict[str, bool] = {}
         self._read_at = 0.0
         self._user = ""
+        # A list from the server's cache can show a pod as running after its eviction.
+        self._evicted_uids: deque[str] = deque(maxlen=_MOST_REMEMBERED)
 
     def asks_to_wait(self, pod: PodView) -> bool:
         """The pod's own annotation beats its namespace's."""
@@ -68,6 +72,9 @@ class Evictor:
             raise
         except ApiError as error:
             return printable(error.cause or str(error), 200).rstrip(".")
+        if pod.uid in self._evicted_uids:
+            return None
+        self._evicted_uids.append(pod.uid)
         self._metrics.evictions.labels(cause).inc()
         log.info("Evicted the pod %s.", pod.full_name, extra={"fields": {"POD": pod.full_name}})
         return None

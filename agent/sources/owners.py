@@ -3,6 +3,7 @@
 import logging
 import threading
 from dataclasses import replace
+from functools import partial
 
 from agent.config.schema import Config
 from agent.judging.findings import Judge
@@ -66,6 +67,7 @@ class OwnerFinder:
         self._pods: set[str] | None = None
         self.loop = Loop("owner finder", self.reconcile, self._clock, rest=_REST_SECONDS)
         judge.store.subscribe(self._on_change)
+        owners.on_devices_named = partial(publish, judge.store, Signal.DEVICES_NAMED)
 
     def _on_change(self, change: Change) -> None:
         for news in change.news:

@@ -63,6 +63,8 @@ class Signal(Enum):
     FENCE_CHANGED = auto()
     # The kubelet lists other pods as holding GPUs.
     HOLDERS_CHANGED = auto()
+    # It has become known which GPU each DRA device is, and so which pod holds it.
+    DEVICES_NAMED = auto()
 
 
 News = (

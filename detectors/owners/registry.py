@@ -64,6 +64,7 @@ class Owners:
         self.logged_cards: Mapping[str, Card] = {}
         # The UUID behind each DRA device's name, where the driver's ResourceSlices have been read.
         self.claimable: Mapping[str, str] = {}
+        self.on_devices_named: Callable[[], None] = lambda: None
         # Before Kubernetes 1.34 a kubelet lists no DRA claims by default. This one has listed some.
         self.lists_claims = False
         self.problem: str | None = "The kubelet has not been asked yet."
@@ -124,6 +125,11 @@ class Owners:
                 if pid not in alive and now - entry[1] < _MEMORY_SECONDS
             ]
             self._processes = dict([*kept, *alive.items()][-_MAX_PROCESSES:])
+
+    def name_devices(self, uuids_by_name: Mapping[str, str]) -> None:
+        if uuids_by_name != self.claimable:
+            self.claimable = uuids_by_name
+            self.on_devices_named()
 
     def has_unknown_claim(self) -> bool:
         claimed = (grant.device for grant in self._grants if grant.by_claim and grant.is_gpu)

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from agent.config.schema import Config
 from agent.features.fence import claiming_clients
@@ -160,15 +161,17 @@ class Fence:
     def watch(self, api: Api, resource: str) -> None:
         """On a thread of its own. While there is a fence, each change wakes the Node writer."""
         devices = DeviceApi(api, self._store.get().node)
+        wake_writer = partial(publish, self._store, Signal.FENCE_CHANGED)
         while self._is_wanted.wait():
             began = self._clock.monotonic()
             with suppress(ApiError):
                 devices.forget_versions()
                 if devices.is_served():
-                    for _ in devices.watch(resource, _WATCH_SECONDS):
-                        publish(self._store, Signal.FENCE_CHANGED)
+                    # A watch tells nothing of a rule that went before it opened.
+                    for _ in devices.watch(resource, _WATCH_SECONDS, on_open=wake_writer):
+                        wake_writer()
             self._clock.sleep(max(0.0, began + _RETRY_SECONDS - self._clock.monotonic()))
-            publish(self._store, Signal.FENCE_CHANGED)
+            wake_writer()
 
     def _check(self, state: State, node: Json) -> _Check:
         assert state.healing
@@ -178,7 +181,7 @@ class Fence:
             return _Check(obstacle)
         self._is_wanted.set()
         devices, names = self._devices.devices(), list[str]()
-        self._owners.claimable = {device.name: device.uuid for device in devices}
+        self._owners.name_devices({device.name: device.uuid for device in devices})
         # With no devices, the pods wait for the DRA driver and not for us.
         if devices:
             waiting = claiming_clients.waiting_for(self._api, state.node, self._key)

@@ -1,6 +1,6 @@
 """The DeviceTaintRules that keep new pods off a node's DRA devices."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from agent.kube.api.client import Api, Json
@@ -70,10 +70,10 @@ class DeviceApi:
         with suppress(NotFound):
             self._api.call("delete_rule", "DELETE", f"{self._path(RULES)}/{name}")
 
-    def watch(self, resource: str, seconds: int) -> Iterator[Json]:
+    def watch(self, resource: str, seconds: int, on_open: Callable[[], None]) -> Iterator[Json]:
         # With no version, the server may hold back every change until its cache has caught up.
         query = self._selectors[resource] | {"resourceVersion": "0"}
-        return self._api.watch("watch_devices", self._path(resource), query, seconds, lambda: None)
+        return self._api.watch("watch_devices", self._path(resource), query, seconds, on_open)
 
     def forget_versions(self) -> None:
         """An upgrade of the cluster can withdraw one."""

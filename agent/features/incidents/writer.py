@@ -26,6 +26,7 @@ from agent.runtime.loop import UNTIL_WOKEN, Loop, Wait
 from agent.runtime.pacing import Allowance
 from agent.state.incident import IncidentRecord
 from agent.state.model import State
+from agent.state.news import Signal
 from agent.state.store import (
     Change,
     StateStore,
@@ -48,7 +49,9 @@ def _concerns_records(change: Change) -> bool:
         live = state.live
         return state.incidents, state.cards, state.degraded, live.reconciled, live.views
 
-    return change.is_visible or grounds(change.before) != grounds(change.after)
+    if change.is_visible or Signal.DEVICES_NAMED in change.news:
+        return True
+    return grounds(change.before) != grounds(change.after)
 
 
 def _with_all_published(state: State) -> State:
@@ -165,7 +168,8 @@ class IncidentWriter:
         state = self._store.get()
         if not (record := state.open_incident):
             return math.inf
-        grounds = record.name, record.spec.repair_needed, [fault.id for fault in state.faults]
+        fault_ids = [fault.id for fault in state.faults]
+        grounds = record.name, record.spec.repair_needed, fault_ids, self._notices.owners.claimable
         if grounds != self._pods_noted_for:
             listed = []
             try:

@@ -27,7 +27,7 @@ from agent.state import suspicion
 from agent.state.announcements import Announcement
 from agent.state.baseline import CONTAINED_XID
 from agent.state.model import State
-from agent.state.news import Traced
+from agent.state.news import Signal, Traced
 from agent.state.store import Change, StateStore
 from detectors.finding import Finding, Kind
 from detectors.kernel.redaction import without_process_names
@@ -107,6 +107,8 @@ class FailureMarker:
         may_differ = change.is_visible or before.incidents is not after.incidents
         may_differ |= before.live.reconciled != after.live.reconciled
         if may_differ and after.faults and _grounds(before) != _grounds(after):
+            self.loop.wake()
+        if Signal.DEVICES_NAMED in change.news:
             self.loop.wake()
 
     def _pass(self) -> float:

@@ -35,4 +35,4 @@ class DeviceNames:
             self._version = versions_served(self._api).get(SLICES)
         if self._version:
             devices = devices_on(self._api, self._node, self._version)
-            self._owners.claimable = {device.name: device.uuid for device in devices}
+            self._owners.name_devices({device.name: device.uuid for device in devices})

@@ -1,6 +1,7 @@
 """One GPU is fenced while the others serve, on the real scheduler and controller manager."""
 
 import json
+import threading
 from contextlib import contextmanager
 
 import pytest
@@ -219,18 +220,26 @@ def test_a_rule_that_is_all_a_kill_has_left_stays_until_the_gpus_have_been_read(
 
 
 @pytest.mark.real
-def test_a_rule_that_someone_removes_or_edits_comes_back(node, cluster):
-    def is_watching():
-        opened = (r for r in cluster.requests_since(offset, node.name) if r["verb"] == "watch")
-        return any(r["stage"] == "ResponseStarted" and dra.RULES in r["requestURI"] for r in opened)
+def test_a_rule_that_someone_removes_or_edits_comes_back(node, cluster, request):
+    relay = Relay(node)
+    request.addfinalizer(relay.server_close)
+    forward, may_watch = relay.upstream.request, threading.Event()
 
-    offset = cluster.audit_log.stat().st_size
+    def hold_the_watch_of_rules(method, url, *body, **options):
+        if dra.RULES in url and "watch=true" in url:
+            may_watch.wait(60)
+        return forward(method, url, *body, **options)
+
+    relay.upstream.request = hold_the_watch_of_rules
     start(node, mode="isolate", repair__interval="1h")
     node.log(driver.xid(48))
     wait_fenced(node, FAULTY)
-    node.wait(is_watching, "it watches its rules")
     path = f"{dra.RULES}/gpuwarden.{node.name}.{FAULTY}"
     with without_guard(cluster, path):
+        # A watch tells nothing of a rule that went before it opened.
+        cluster.delete(path)
+        may_watch.set()
+        wait_fenced(node, FAULTY)
         cluster.delete(path)
         wait_fenced(node, FAULTY)
         cluster.patch(path, {"spec": {"deviceSelector": {"device": "gpu-7"}}})
@@ -459,6 +468,23 @@ def test_a_dra_pod_hears_of_its_gpus_failure_without_any_fence(node, cluster):
     assert [
         name for name, pod in pods.items() if kubelet.pod_condition(cluster, pod, "GPUFailure")
     ] == [FAULTY]
+
+
+@pytest.mark.real
+def test_a_dra_pod_hears_of_a_failure_that_was_found_before_the_devices_names(node, cluster):
+    config = quick(mode="isolate", kubelet__interval="4s")
+    node.start(config=config).wait_seeing()
+    pods = node.dra.serve()
+    node.agent.terminate()
+    node.log(driver.xid(48))
+    node.start(config=config)
+    node.wait(lambda: kubelet.pod_condition(cluster, pods[FAULTY], "GPUFailure"))
+
+    def holders_on_record():
+        listed = (pod for record in node.incidents() for pod in record.get("pods", ()))
+        return [pod["name"] for pod in listed if pod.get("heldFaultyGpu")]
+
+    assert node.wait(holders_on_record) == [pods[FAULTY]["metadata"]["name"]]
 
 
 @pytest.mark.real

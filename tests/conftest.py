@@ -35,6 +35,11 @@ _numbers = itertools.count(1)
 
 def pytest_addoption(parser):
     parser.addoption("--real", action="store_true", help="give every test a real control plane")
+    parser.addoption("--lag", action="store_true", help="slow random threads of each real agent")
+
+
+def pytest_configure(config):
+    GpuNode.lags = config.getoption("lag")
 
 
 def pytest_generate_tests(metafunc):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import sys
 import time
@@ -23,6 +24,7 @@ KEY = "alibabacloud.com/node-anomaly"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/gpuwarden/leases"
 INCIDENTS = "/apis/gpuwarden.io/v1alpha1/namespaces/gpuwarden/gpuincidents"
 GPUWARDEN = Path(sys.executable).with_name("gpuwarden")
+_LAGGING_AGENT = Path(__file__).with_name("lagging_agent.py")
 _SERIES_ENDINGS = {"counter": ["_total"], "histogram": ["_bucket", "_count", "_sum"]}
 
 
@@ -46,6 +48,8 @@ def _causes_in(state):
 
 
 class GpuNode:
+    lags = False
+
     def __init__(self, cluster, name, directory, fifo=False, **labels):
         self.cluster, self.name, self.directory = cluster, name, directory
         self.path = f"/api/v1/nodes/{name}"
@@ -100,6 +104,8 @@ class GpuNode:
         self._spawn(command, environment(**self._environment(env)))
 
     def _spawn(self, command, env):
+        if self.lags and command[0] == GPUWARDEN:
+            command = [sys.executable, "-P", _LAGGING_AGENT, *command[1:]]
         log = self.directory / f"agent-{self._starts}.log"
         self.agent = Process(command, log, env=env, cwd=self.directory)
         serving = self.wait(lambda: re.search(r"on port (\d+)", self.agent.output), "it serves")
@@ -137,7 +143,11 @@ class GpuNode:
         return self.reboot()
 
     def wait(self, check, what="the condition"):
-        return self.agent.wait_until(check, what)
+        found = self.agent.wait_until(check, what)
+        # The test can fall behind too, and miss a state that passes.
+        if self.lags and isinstance(self.agent, Process) and random.random() < 0.1:
+            time.sleep(random.uniform(0, 2))
+        return found
 
     def log(self, *messages, **options):
         self.machine.log(*messages, **options)

@@ -112,7 +112,7 @@ def test_marks_that_the_admission_policy_would_refuse_stop_the_start(refusal):
 
 def test_without_the_right_to_send_events_it_warns_and_still_isolates(cluster, node):
     node.start(account(cluster, "mute", ("get,list,watch,patch", "nodes,nodes/status")))
-    assert "forbidden to: create events, list pods, patch events" in node.agent.output
+    node.wait(lambda: "forbidden to: create events, list pods, patch events" in node.agent.output)
     node.log(driver.xid(79))
     node.wait_isolated()
 

@@ -71,12 +71,14 @@ def test_a_deployment_moves_away_and_the_node_returns_with_its_cordon(node, new_
 @pytest.mark.real
 def test_a_disruption_budget_holds_the_drain_back_until_it_fails_and_then_lets_it_go_on(node):
     node.annotate(NO_SCALE_DOWN, "true")
-    node.start(config=quick(drain__timeout="4s")).wait_seeing()
+    node.start(config=quick()).wait_seeing()
     pod = deployed(node)
     workloads.protect(node.cluster, node.name)
     node.log(driver.xid(48))
     node.wait_healing(f"{pod['metadata']['name']} (The disruption budget {node.name}")
-    node.wait_failed("did not finish within 4s")
+    # Only now, since a short drain could be over before the Node has named the budget.
+    node.agent.terminate()
+    node.start(config=quick(drain__timeout="4s")).wait_failed("did not finish within 4s")
     assert (is_there(node, pod), node.tools.resets, node.tainted) == (True, [], True)
     node.cluster.delete(kubelet.pod_path(pod))
     node.wait_healed()

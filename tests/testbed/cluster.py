@@ -227,6 +227,16 @@ class Cluster:
     def get(self, path, **query):
         return self.open("GET", path, **query).json()
 
+    def wait_cached(self, path, written):
+        folder, _, name = path.rpartition("/")
+
+        def cached_version():
+            listing = self.get(folder, resourceVersion="0", fieldSelector=f"metadata.name={name}")
+            return int(listing["metadata"]["resourceVersion"])
+
+        version = int(written["metadata"]["resourceVersion"])
+        wait_until(lambda: cached_version() >= version, f"the cache has {path}")
+
     def create(self, path, body):
         return self.open("POST", path, body).json()
 

@@ -11,6 +11,9 @@ import urllib3
 from agent.runtime.times import rfc3339
 from tests.testbed.cluster import MERGE, STRATEGIC, Refused
 
+# `tend` leaves these pods alone, or they would be Ready only if it happened to come first.
+_being_run = set()
+
 
 def register_node(cluster, name, **labels):
     capacity = {"cpu": "64", "memory": "512Gi", "pods": "250", "nvidia.com/gpu": "8"}
@@ -42,8 +45,19 @@ def created_at(pod):
 
 
 def run_pod(cluster, name, node, phase="Running", **options):
-    pod = create_pod(cluster, name, nodeName=node, **options)
-    return cluster.patch(f"{pod_path(pod)}/status", {"status": {"phase": phase}}, STRATEGIC)
+    _being_run.add(name)
+    try:
+        pod = create_pod(cluster, name, nodeName=node, **options)
+        return _report(cluster, pod, {"phase": phase})
+    finally:
+        _being_run.discard(name)
+
+
+def _report(cluster, pod, status):
+    """Returns once the API server's cache has it, since that is where an agent lists pods."""
+    pod = cluster.patch(f"{pod_path(pod)}/status", {"status": status}, STRATEGIC)
+    cluster.wait_cached(pod_path(pod), pod)
+    return pod
 
 
 def is_there(cluster, pod):
@@ -69,7 +83,7 @@ def fail_pod(cluster, pod, ago=0):
         "phase": "Failed",
         "containerStatuses": [container | {"state": {"terminated": ended}}],
     }
-    cluster.patch(f"{pod_path(pod)}/status", {"status": status}, STRATEGIC)
+    _report(cluster, pod, status)
 
 
 def restart_container(cluster, pod, ended_ago, reason="Error"):
@@ -77,7 +91,7 @@ def restart_container(cluster, pod, ended_ago, reason="Error"):
     container = {"name": "job", "image": "job", "imageID": "", "ready": True, "restartCount": 1}
     states = {"state": {"running": {}}, "lastState": {"terminated": ended}}
     status = {"containerStatuses": [container | states]}
-    cluster.patch(f"{pod_path(pod)}/status", {"status": status}, STRATEGIC)
+    _report(cluster, pod, status)
 
 
 def cgroup_of(pod):
@@ -97,7 +111,7 @@ def tend(cluster, pod):
             # A test may have just made another pod of that name.
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
             cluster.open("DELETE", pod_path(pod), options).json()
-    elif pod["status"]["phase"] == "Pending":
+    elif pod["status"]["phase"] == "Pending" and metadata["name"] not in _being_run:
         status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
         # A test may have just set another phase.
         unchanged = {"resourceVersion": metadata["resourceVersion"]}

@@ -239,6 +239,7 @@ def test_a_rule_that_someone_removes_or_edits_comes_back(node, cluster, request)
         # A watch tells nothing of a rule that went before it opened.
         cluster.delete(path)
         may_watch.set()
+        wait_until(node.dra.rules, "it is back before the writer's next periodic pass")
         wait_fenced(node, FAULTY)
         cluster.delete(path)
         wait_fenced(node, FAULTY)

@@ -157,9 +157,6 @@ def test_a_pod_that_ends_is_cleared_only_by_an_agent_that_saw_it_end(gpu_node, c
 
     before = age(cluster, seen, 120)
     kubelet.fail_pod(cluster, seen)
-    # The agent then lists the pods once, from the API server's cache.
-    path = kubelet.pod_path(seen)
-    wait_until(lambda: cluster.get(path, resourceVersion="0")["status"]["phase"] == "Failed")
     watched.devices.take_back(seen)
     watched.wait(lambda: health_of(cluster, seen)["lastProbeTime"] != before)
     watched.agent.kill()

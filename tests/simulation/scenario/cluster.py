@@ -44,6 +44,9 @@ class SimulatedCluster(Cluster):
             raise Refused(refusal.status, refusal.reason) from None
         return SimpleNamespace(json=lambda: json.loads(text))
 
+    def wait_cached(self, path, written):
+        """It has no cache."""
+
     def follow(self, path, take, **query):
         server, resource = self.world.server, resource_of(path)
 

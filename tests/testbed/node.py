@@ -149,6 +149,10 @@ class GpuNode:
             time.sleep(random.uniform(0, 2))
         return found
 
+    def wait_logged(self, text):
+        """Returns how often the agent has logged it. The log is written by a thread of its own."""
+        return self.wait(lambda: self.agent.output.count(text), f"it logs {text}")
+
     def log(self, *messages, **options):
         self.machine.log(*messages, **options)
 

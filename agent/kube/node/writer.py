@@ -97,6 +97,7 @@ class NodeWriter:
         self._writes = config.mode is not Mode.OBSERVE
         self._path = f"/api/v1/nodes/{store.get().node}"
         self._notice_keeper = NoticeKeeper(config.drain.notice)
+        self._has_just_renewed = False
         self._opt_outs = OptOuts(config, store.clock)
         self._startup = StartupTaint(api, store, config.repair.long_interval)
         self._last_request = self._clock.monotonic()
@@ -125,6 +126,7 @@ class NodeWriter:
         try:
             return self._pass()
         except ApiError as error:
+            self._has_just_renewed = False
             if isinstance(error, _REFUSED):
                 self._write_essentials()
             publish(self._store, NodeWritten(is_synced=False))
@@ -222,12 +224,17 @@ class NodeWriter:
         return True
 
     def _has_renewed_notice(self, state: State, steering: Steering) -> bool:
+        # A write comes between two renewals, or a slow look at the fence would put it off for ever.
+        if self._has_just_renewed:
+            self._has_just_renewed = False
+            return False
         renewed = self._notice_keeper.renewed(state, steering, self._clock.now()).isolation
         if renewed is not state.isolation:
             self._store.update(
                 lambda s: replace(s, isolation=renewed) if s.isolation == state.isolation else s
             )
-        return renewed is not state.isolation
+            self._has_just_renewed = True
+        return self._has_just_renewed
 
     def _write(self, node: Json, state: State, summary: State | None, drill: bool) -> float:
         """Returns how long to wait if it ran out of allowance, else 0."""

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -117,7 +118,7 @@ def test_seven_serve_on_while_one_is_reset_and_tested_alone(node, cluster, opera
     # It is a mean by now, and all eight were out while the reset lasted.
     assert node.wait_incident(outcome="healed", fenced=True)["gpusOut"] < 8
     assert len(node.events("GPUFenced")) == 1
-    assert f"GPUFenced: GPU {driver.GPU} is fenced" in node.agent.output
+    node.wait_logged(f"GPUFenced: GPU {driver.GPU} is fenced")
 
 
 @pytest.mark.real
@@ -217,6 +218,23 @@ def test_a_rule_that_is_all_a_kill_has_left_stays_until_the_gpus_have_been_read(
     assert [each["metadata"]["uid"] for each in cluster.get(dra.RULES)["items"]] == [
         rule["metadata"]["uid"]
     ]
+
+
+@pytest.mark.real
+def test_a_server_that_is_slower_than_the_notice_does_not_keep_the_fence_from_showing(node):
+    with Relay(node) as relay:
+        forward = relay.upstream.request
+
+        def slowly(method, url, *body, **options):
+            if dra.RULES in url:
+                time.sleep(1.2)
+            return forward(method, url, *body, **options)
+
+        relay.upstream.request = slowly
+        # Before the start, since a first look at a Node with no marks renews the notice.
+        node.log(driver.identity(), driver.xid(48))
+        node.start(config=quick(fence__enabled=True, mode="isolate"), ready=False)
+        wait_fenced(node, FAULTY)
 
 
 @pytest.mark.real

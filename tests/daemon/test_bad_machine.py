@@ -31,7 +31,7 @@ def test_with_a_useless_disk_it_heals_through_a_reboot_on_the_nodes_summary_alon
     node.wait_seeing()
     node.log(driver.xid(79))
     node.wait(lambda: node.tools.reboots, "the request to reboot")
-    node.wait(lambda: "Asking the host to reboot" in node.agent.output, "the log has caught up")
+    node.wait_logged("Asking the host to reboot")
     complaints = [line for line in node.agent.output.splitlines() if error in line]
     assert sorted("evidence" in line for line in complaints) == [False, True]
     node.reboot().wait_healed()
@@ -65,14 +65,15 @@ def test_a_rollback_neither_frees_a_node_nor_replays_a_cleared_fault(node, clear
     summary = node.get()["metadata"]["annotations"]["gpuwarden/state"]
     node.annotate("gpuwarden/state", as_a_later_release_writes_it(summary))
     node.start().settle()
-    assert (node.tainted, "it has format 99" in node.agent.output) == (not cleared, True)
+    node.wait_logged("it has format 99")
+    assert node.tainted == (not cleared)
     node.log(driver.xid(48, driver.OTHER_GPU))
     node.wait(lambda: "Xid 48" in node.condition("NodeAnomaly")["message"])
 
 
 def stepped(node, seconds):
     afflicted.step_clock(node, seconds)
-    node.wait(lambda: "The clock was stepped" in node.agent.output)
+    node.wait_logged("The clock was stepped")
 
 
 @pytest.mark.parametrize("step", [DAY, -DAY])
@@ -150,7 +151,7 @@ def test_a_task_that_dies_fails_healthz_and_says_why(node):
     node.log(driver.xid(79))
     node.wait(lambda: node.http("/healthz").status == 503)
     assert node.http("/healthz").data == b"Stopped: state saver.\n"
-    node.wait(lambda: "ZeroDivisionError" in node.agent.output)
+    node.wait_logged("ZeroDivisionError")
     node.wait_isolated()
 
 

@@ -112,7 +112,7 @@ def test_marks_that_the_admission_policy_would_refuse_stop_the_start(refusal):
 
 def test_without_the_right_to_send_events_it_warns_and_still_isolates(cluster, node):
     node.start(account(cluster, "mute", ("get,list,watch,patch", "nodes,nodes/status")))
-    node.wait(lambda: "forbidden to: create events, list pods, patch events" in node.agent.output)
+    node.wait_logged("forbidden to: create events, list pods, patch events")
     node.log(driver.xid(79))
     node.wait_isolated()
 
@@ -128,7 +128,7 @@ def test_an_unreadable_log_is_blindness_and_clears_nothing(node):
     assert (node.metric("source_up"), node.tainted) == (0, True)
     away.rename(node.machine.kmsg)
     node.wait(lambda: node.verdict("GPUMonitorBlind") == ("False", "SourcesHealthy"))
-    assert node.wait(lambda: node.agent.output.count("--kmsg")) == 1
+    assert node.wait_logged("--kmsg") == 1
     assert node.metric("xid_errors_total") == 1
 
 

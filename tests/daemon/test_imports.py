@@ -15,7 +15,7 @@ from tests.testbed.pod_resources import PodResources
 def test_the_daemon_loads_neither_what_it_defers_nor_the_zstd_that_scan_needs(node):
     with PodResources(node.machine.root):
         node.with_gpus().start(env={"PYTHONVERBOSE": "1"}).wait_seeing()
-        node.wait(lambda: "import 'detectors.owners.pod_resources'" in node.agent.output)
+        node.wait_logged("import 'detectors.owners.pod_resources'")
     loaded = set(re.findall(r"import '([\w.]+)'", node.agent.output))
     assert loaded & DEFERRED.keys() == set()
     maps = Path(f"/proc/{node.agent.pid}/maps").read_text()

@@ -58,7 +58,7 @@ def test_an_older_charts_policy_costs_only_the_condition_that_it_does_not_know(n
     wait_until(is_in_force, "the policy")
     node.start().log(driver.xid(79))
     node.wait_isolated()
-    assert node.wait(lambda: node.agent.output.count("refuses the conditions GPUDegraded")) == 1
+    assert node.wait_logged("refuses the conditions GPUDegraded") == 1
     for kind in specs:
         cluster.delete(f"{ADMISSION}/{kind}/{node.name}")
 

@@ -107,7 +107,7 @@ def test_no_second_probe_starts_while_one_is_stuck_even_after_a_restart(node):
     node.gpus.misbehave(stuck=1)
     node.wait_isolated("NodeBroken")
     node.wait_blind("stuck")
-    node.wait(lambda: "driver_hung" in node.agent.output, "the log names the check")
+    node.wait_logged("driver_hung")
     node.agent.kill()
     node.start(config=config).wait_polls(3)
     assert (node.children(), node.tainted, node.http("/healthz").status) == ([], True, 200)

@@ -135,4 +135,4 @@ def test_a_state_disk_that_fails_does_not_stop_the_isolation(node):
     node.start().log(driver.xid(79))
     node.wait_isolated()
     node.wait(lambda: node.metric("state_save_errors_total") > 1)
-    assert node.wait(lambda: node.agent.output.count("Cannot save the state")) == 1
+    assert node.wait_logged("Cannot save the state") == 1

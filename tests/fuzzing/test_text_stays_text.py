@@ -42,7 +42,7 @@ def test_a_process_and_its_pod(node, in_pod):
             node.log(driver.xid(94, pid=7, name=name))
             (event,) = node.wait(lambda: node.events("GPUWorkloadError"))
             node.wait(lambda: journal_entries(node.machine.root, "XID=94"))
-            node.wait(lambda: "That workload may need a restart" in node.agent.output)
+            node.wait_logged("That workload may need a restart")
             page, status = node.http("/metrics").data.decode(), in_pod("status").stdout
         entries = journal_entries(node.machine.root)
     finally:

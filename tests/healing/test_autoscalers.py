@@ -75,7 +75,7 @@ def test_a_policy_that_does_not_know_karpenter_costs_only_that_annotation(
     node.wait(lambda: node.tools.reboots, "the request to reboot")
     assert (node.tainted, opt_outs(node)) == (True, {AUTOSCALER})
     warning = f"Cannot change the annotation {KARPENTER}"
-    assert node.wait(lambda: node.agent.output.count(warning)) == 1
+    assert node.wait_logged(warning) == 1
     assert node.http("/readyz").status == 200
     (row,) = (row for row in in_pod("doctor", "--json").json()["checks"] if row["name"] == "policy")
     assert (row["result"], "Karpenter" in row["message"]) == ("warn", True)

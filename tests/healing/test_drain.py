@@ -230,7 +230,7 @@ def test_where_the_cluster_has_no_device_taints_a_fence_gives_way_to_a_drain(nod
         node.log(driver.xid(48))
         node.wait_healed()
     assert (is_there(node, hit), is_there(node, other)) == (False, False)
-    node.wait(lambda: "does not serve DeviceTaintRules" in node.agent.output, "it says why")
+    node.wait_logged("does not serve DeviceTaintRules")
 
 
 def test_a_pod_that_a_stale_list_shows_again_counts_as_one_eviction():

@@ -19,7 +19,7 @@ def test_a_stepped_clock_does_not_restart_a_running_diagnostic(node):
     node.annotate("gpuwarden/repaired")
     node.wait(runs.exists)
     afflicted.step_clock(node, 86400)
-    node.wait(lambda: "The clock was stepped" in node.agent.output)
+    node.wait_logged("The clock was stepped")
     hold.unlink()
     node.wait_healed()
     assert (len(runs.read_text()), len(node.events("GPUCardBroken"))) == (1, 1)

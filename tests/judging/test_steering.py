@@ -65,7 +65,7 @@ def test_observe_says_what_it_would_do_and_only_reads(node, cluster):
     before = node.get()
     audited = cluster.audit_log.stat().st_size
     node.start("--mode=observe").log(driver.xid(63, driver.OTHER_GPU), driver.xid(79))
-    node.wait(lambda: "Observing only" in node.agent.output)
+    node.wait_logged("Observing only")
     assert (node.metric("node_isolated"), node.status()["reason"]) == (1, "GPUCardBroken")
     assert node.agent.terminate() == 0
     assert (node.get(), node.events()) == (before, [])

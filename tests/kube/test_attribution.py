@@ -33,7 +33,7 @@ def outcome(node, line):
     """The Node's Event, and those of each pod that got any."""
     node.log(line)
     # It is logged after both Events have been sent.
-    node.wait(lambda: "That workload may need a restart" in node.agent.output)
+    node.wait_logged("That workload may need a restart")
     told = {name: node.cluster.events_of(pod) for name, pod in node.pods.items()}
     assert not node.tainted
     (event,) = node.events("GPUWorkloadError")

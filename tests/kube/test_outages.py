@@ -39,7 +39,7 @@ def test_agents_keep_reading_through_an_outage_and_converge_after_it(new_node, c
             node.wait(lambda node=node: node.metric("api_errors_total", operation="list_node") > 2)
             assert node.http("/healthz").status == 200
             assert "no answer from the API server" in node.status()["cluster"]["problem"]
-            assert node.wait(lambda n=node: n.agent.output.count("Cannot watch the Node")) == 1
+            assert node.wait_logged("Cannot watch the Node") == 1
         assert starting.http("/readyz").status == 503
     finally:
         cluster.start_api_server()

@@ -43,10 +43,12 @@ def test_after_an_uninstall_only_broken_nodes_keep_marks_and_force_frees_those(
     healthy.wait_isolated()
     healthy.clear()
     assert (healthy.on_probation, len(healthy.taints)) == (True, 1)
+    # A pod that the drain reaches first is evicted with no annotation.
+    broken.annotate("gpuwarden/pause")
     broken.with_gpus().start(config=quick(drain__annotate_pods=True)).log(driver.xid(48))
-    broken.wait(
-        lambda: broken.slots() and "annotations" in cluster.get(kubelet.pod_path(pod))["metadata"]
-    )
+    broken.wait(lambda: "annotations" in cluster.get(kubelet.pod_path(pod))["metadata"])
+    broken.annotate("gpuwarden/pause", None)
+    broken.wait(broken.slots)
     on_trial = new_node().start(config=quick(mode="observe", incidents__publish=True))
     on_trial.log(driver.xid(79))
     for node in (on_trial, broken):

@@ -70,7 +70,7 @@ def test_a_clock_that_is_set_back_does_not_stall_a_burn_in(node):
     node.launch(afflicted.command(node, config=config))
     node.wait(lambda: node.events("BurnIn"))
     afflicted.step_clock(node, -8 * 3600)
-    node.wait(lambda: "The clock was stepped" in node.agent.output)
+    node.wait_logged("The clock was stepped")
     assert is_held(node)
     cable(node)
     node.wait(lambda: not is_held(node))

@@ -174,7 +174,7 @@ def test_a_bug_report_that_hangs_or_never_ends_is_cut_short_and_kept(node, then,
 def test_a_check_after_boot_that_passed_is_no_evidence_of_a_later_fault(node):
     engine = dcgm.Engine(node.directory)
     node.start(config=quick(mode="isolate", validate__on_boot=True), env=engine.environment)
-    node.wait(lambda: "The check after boot: pass" in node.agent.output)
+    node.wait_logged("The check after boot: pass")
     node.log(driver.xid(79))
     wait_saved(node)
     node.clear()
@@ -201,7 +201,7 @@ def test_a_disk_that_refuses_it_does_not_stop_the_repair(node):
     node.log(driver.xid(48))
     record = node.wait_incident(outcome="healed")
     assert ("evidence" in record, driver.xid(48) in record["excerpt"]) == (False, True)
-    assert "Cannot save all the evidence" in node.agent.output
+    node.wait_logged("Cannot save all the evidence")
 
 
 def test_bundle_says_what_is_wrong_and_packs_what_is_left_of_a_damaged_folder(

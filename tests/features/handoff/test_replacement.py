@@ -49,7 +49,7 @@ def test_a_typo_in_expect_costs_no_pod_no_reboot_and_no_machine(node, cluster):
     assert notice["message"].endswith("Whether and when it is evicted is up to a person.")
 
     node.log(driver.xid(48))
-    node.wait(lambda: "Validation failed" in node.agent.output, "the reset is judged")
+    node.wait_logged("Validation failed")
     node.wait_healing("Waiting for an operator")
     assert (len(node.status()["attempts"]), bool(node.tools.reboots)) == (1, False)
     assert (node.verdict("GPUUnrepairable")[0], label(node)) == ("False", None)
@@ -329,5 +329,5 @@ def test_a_clock_that_is_set_back_does_not_put_off_the_handoff(node):
     node.gpus.set(0, remap_failed=1)
     node.wait_failed("")
     afflicted.step_clock(node, -8 * 3600)
-    node.wait(lambda: "The clock was stepped" in node.agent.output)
+    node.wait_logged("The clock was stepped")
     node.wait(lambda: label(node), "it is handed off")

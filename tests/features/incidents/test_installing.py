@@ -38,7 +38,7 @@ def test_records_wait_for_the_crd_and_for_the_server_and_outlive_every_release(
     node.clear()
     node.wait(lambda: "no GPUIncident CRD" in (node.status()["incident_problem"] or ""))
     assert (node.http("/readyz").status, node.metric("incidents_unpublished")) == (200, 1)
-    assert node.agent.output.count("no GPUIncident CRD") == 1
+    assert node.wait_logged("no GPUIncident CRD") == 1
     assert "no GPUIncident CRD" in in_pod("doctor").stdout
     assert [operator(*command).returncode for command in (["fleet"], ["status", node.name])] == [
         0,

@@ -146,9 +146,9 @@ def test_without_the_right_the_agent_only_warns(node, cluster, request):
     # Or the fault could be healed before the agent has tried to mark the pod.
     node.annotate("gpuwarden/pause")
     started(node, 1, mode="heal")
-    assert "patch pods/status" in node.agent.output
+    node.wait_logged("patch pods/status")
     node.log(driver.xid(48))
-    node.wait(lambda: "Cannot set GPUFailure on pods" in node.agent.output)
+    node.wait_logged("Cannot set GPUFailure on pods")
     node.annotate("gpuwarden/pause", None)
     node.wait_healed()
     assert node.agent.output.count("Cannot set GPUFailure on pods") == 1
@@ -169,7 +169,7 @@ def test_a_fault_during_a_restart_of_the_kubelet_reaches_its_pod_and_no_other(no
     hit, spared = holder(node, "hit", 0), holder(node, "spared", 1)
     started(node, 2, mode=mode, drain__scope="gpu", drain__notice="1h", repair__interval="2s")
     node.devices.__exit__()
-    node.wait(lambda: "Which pod holds which GPU is unknown" in node.agent.output)
+    node.wait_logged("Which pod holds which GPU is unknown")
     node.log(driver.xid(48))
     node.wait(lambda: node.events("GPUCardBroken") and node.incidents())
     node.devices.__enter__()

@@ -118,7 +118,7 @@ def test_a_failed_cuda_test_stops_the_roll_all_the_way_up_the_ladder(node, new_n
     # The pause holds it between the failed test and its first repair.
     operator("pause", node.name)
     operator("maintenance", node.name, "--end", "--validate")
-    node.wait(lambda: "stops the roll" in node.agent.output)
+    node.wait_logged("stops the roll")
     operator("maintenance", good.name, "--end")
     good.wait_in_service()
     wait_refused(last)

@@ -3,6 +3,7 @@
 It has a thread and a connection of its own, so that no drain, Event or record holds it up.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -72,6 +73,7 @@ class FailureMarker:
         self._store = store
         self._owners = owners
         self._interval = config.repair.interval
+        self._key = config.node.anomaly_key
         self._conditions = PodConditions(api, store.get().node, config)
         self._trouble = Trouble("mark the pods that hardware has hit", api, longest_delay=15.0)
         # Contained memory errors, which kill a process and do not isolate.
@@ -187,6 +189,7 @@ class FailureMarker:
         is_of_node = fault.cause.reason is Reason.NODE_BROKEN
         then, now = holders(fault.since), holders(self._clock.now())
         offered = state.live.node.gpus_offered if state.live.node else 0
+        isolated_at = state.isolation.since if state.isolation else math.inf
 
         def is_hit(pod: PodView) -> bool:
             # Of a pod that has all the node's GPUs, the kubelet need not say so.
@@ -194,6 +197,9 @@ class FailureMarker:
             has_it = pod.asks_for_a_gpu if is_of_node else has_all
             if ran_at(pod, fault.since):
                 return has_it or pod.full_name in then
+            # Someone has put it there to look at the broken GPU.
+            if pod.tolerates(self._key) and pod.created_at > isolated_at:
+                return False
             # It came between the fault and the taint.
             return (has_it or pod.full_name in now) and pod.phase != "Failed"
 

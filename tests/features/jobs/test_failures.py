@@ -155,6 +155,19 @@ def test_without_the_right_the_agent_only_warns(node, cluster, request):
     assert not kubelet.is_there(cluster, pod)
 
 
+def test_a_pod_that_was_put_on_the_isolated_node_on_purpose_is_not_told_that_it_was_hit(node):
+    started(node, 0)
+    node.log(driver.xid(48))
+    node.wait_isolated()
+    node.run_for(10)
+    probe = holder(node, "probe", 0, tolerations=[{"operator": "Exists"}])
+    # This one's scheduler had not heard of the taint yet.
+    late = holder(node, "late", 0)
+    node.restart().wait(lambda: failure(node, late))
+    node.run_for(1)
+    assert failure(node, probe) == {}
+
+
 def test_a_pod_that_stays_through_a_reset_hears_of_no_eviction(node):
     hit, spared = holder(node, "hit", 0), holder(node, "spared", 1)
     started(node, 2, mode="heal", drain__scope="gpu", drain__notice="1s", drain__annotate_pods=True)

@@ -20,7 +20,7 @@ from agent.runtime.loop import UNTIL_WOKEN, Loop
 from agent.state import announcements
 from agent.state.announcements import Announcement
 from agent.state.model import State
-from agent.state.news import NodeWritten
+from agent.state.news import NodeWritten, Signal
 from agent.state.store import Change, StateStore
 
 # Lets the rest of a cascade arrive, so that one Event tells of all of it.
@@ -54,6 +54,7 @@ class Announcer:
         self._pod_notices = pod_notices
         # Per announcement, the pods that have it, so that a retry goes only to the rest.
         self._reached: tuple[str, set[str]] = ("", set())
+        self._has_new_device_names = False
         trouble = Trouble("send Events", api, longest_delay=15.0)
         self.loop = Loop(
             "Event sender",
@@ -66,6 +67,8 @@ class Announcer:
 
     def _on_change(self, change: Change) -> None:
         """Events about the state follow the Node's marks, so that they never run ahead of them."""
+        if Signal.DEVICES_NAMED in change.news:
+            self._has_new_device_names = True
         queued = self._queue.take(change)
         if Queued.NO_ROOM in queued:
             self._api.metrics.dropped.labels("event").inc(queued.count(Queued.NO_ROOM))
@@ -87,14 +90,20 @@ class Announcer:
             )
             for news in due
         }
+        told = set(state.told)
         if state.isolation:
             # A further fault may concern a pod that has been told already.
             devices = [(fault.pci, fault.is_unusable) for fault in state.faults]
             key = f"{announcements.for_pods(state, state.isolation.evict_at).key} {devices}"
             jobs[key] = partial(self._warn_pods, state, key)
+            if self._has_new_device_names:
+                # Only now may it be known which pod holds the GPU.
+                self._has_new_device_names = False
+                self._reached = key, set()
+                told.discard(key)
         elif state.ending and self._annotates:
             jobs[f"unmark {state.ending.at}"] = partial(self._unmark_pods, state)
-        told = set(state.told & jobs.keys())
+        told &= jobs.keys()
         try:
             refusal = _each({key: job for key, job in jobs.items() if key not in told}, told)
         finally:

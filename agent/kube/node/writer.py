@@ -63,6 +63,8 @@ _OLDER_POLICY = (
 )
 # By default the server decodes a patch once more, only to warn of unknown fields.
 _UNCHECKED = "?fieldValidation=Ignore"
+# The last is for the announcer, whose Events follow a pass of the writer.
+_WAKING_SIGNALS = (Signal.NODE_CHANGED, Signal.FENCE_CHANGED, Signal.DEVICES_NAMED)
 _URGENT_SECONDS = (2.5, 5.0)
 # A slow API server holds up saving, logging and healing for no longer than this.
 _HEAD_START_SECONDS = 0.05
@@ -97,7 +99,6 @@ class NodeWriter:
         self._writes = config.mode is not Mode.OBSERVE
         self._path = f"/api/v1/nodes/{store.get().node}"
         self._notice_keeper = NoticeKeeper(config.drain.notice)
-        self._has_just_renewed = False
         self._opt_outs = OptOuts(config, store.clock)
         self._startup = StartupTaint(api, store, config.repair.long_interval)
         self._last_request = self._clock.monotonic()
@@ -126,7 +127,6 @@ class NodeWriter:
         try:
             return self._pass()
         except ApiError as error:
-            self._has_just_renewed = False
             if isinstance(error, _REFUSED):
                 self._write_essentials()
             publish(self._store, NodeWritten(is_synced=False))
@@ -141,7 +141,7 @@ class NodeWriter:
         old, new = change.before.live, change.after.live
         has_news = (old.views, old.drill) != (new.views, new.drill)
         has_news |= change.before.degraded != change.after.degraded
-        has_news |= Signal.NODE_CHANGED in change.news or Signal.FENCE_CHANGED in change.news
+        has_news |= any(signal in change.news for signal in _WAKING_SIGNALS)
         if change.is_visible or has_news:
             self.loop.wake()
         is_urgent = change.isolates and change.after.faults and self._writes and self.has_synced
@@ -172,8 +172,16 @@ class NodeWriter:
         drill_seconds, fence_seconds = self._drill_left(state), math.inf
         if self._writes:
             # The rules go up before the Node says so or loses its taint, and come down last.
-            if self._has_changed_fence(state, node) or self._has_renewed_notice(state, steering):
+            if self._has_changed_fence(state, node):
                 return 0.0
+            if self._has_renewed_notice(state, steering):
+                # In this pass, or each slow look at the fence would use up the notice again.
+                marks_checked = state.is_isolated, state.fenced_gpus
+                state = self._store.get()
+                node = node_of(state)
+                if node is None or (state.is_isolated, state.fenced_gpus) != marks_checked:
+                    return 0.0
+                steering = marks.steering_of(node, self._key)
             if delay := self._write(node, state, steering.summary, drill_seconds > 0):
                 return delay
             set_live(self._store, shown_as_fenced=state.fenced_gpus)
@@ -224,17 +232,12 @@ class NodeWriter:
         return True
 
     def _has_renewed_notice(self, state: State, steering: Steering) -> bool:
-        # A write comes between two renewals, or a slow look at the fence would put it off for ever.
-        if self._has_just_renewed:
-            self._has_just_renewed = False
-            return False
         renewed = self._notice_keeper.renewed(state, steering, self._clock.now()).isolation
         if renewed is not state.isolation:
             self._store.update(
                 lambda s: replace(s, isolation=renewed) if s.isolation == state.isolation else s
             )
-            self._has_just_renewed = True
-        return self._has_just_renewed
+        return renewed is not state.isolation
 
     def _write(self, node: Json, state: State, summary: State | None, drill: bool) -> float:
         """Returns how long to wait if it ran out of allowance, else 0."""

@@ -504,6 +504,7 @@ def test_a_dra_pod_hears_of_a_failure_that_was_found_before_the_devices_names(no
         return [pod["name"] for pod in listed if pod.get("heldFaultyGpu")]
 
     assert node.wait(holders_on_record) == [pods[FAULTY]["metadata"]["name"]]
+    node.wait(lambda: "This pod holds GPU" in str(cluster.events_of(pods[FAULTY])), "its notice")
 
 
 @pytest.mark.real

@@ -47,9 +47,14 @@ def test_six_nodes_go_two_at_a_time_while_the_others_serve(new_node, cluster, op
         "Queued: 6"
         in operator("maintenance", "-l", "rack=7", "--rolling", "--max=3", "--why=firmware").stdout
     )
+
+    def two_drained():
+        drained = by_state(operator).get("drained", ())
+        return len(drained) == 2 and drained
+
     done = []
     while len(done) < 6:
-        out = wait_until(lambda: len(found := by_state(operator).get("drained", ())) == 2 and found)
+        out = wait_until(two_drained, "two nodes are drained", timeout=120)
         waiting = nodes.keys() - {*done, *out}
         assert all(kubelet.is_there(cluster, pods[name]) for name in waiting)
         assert not any(kubelet.is_there(cluster, pods[name]) for name in out)

@@ -196,6 +196,8 @@ def test_a_fault_that_flaps_is_one_incident_and_the_next_fault_is_another(node):
     for _ in range(3):
         node.log(driver.advice(1))
         node.wait_isolated()
+        # Long enough that the moments in service do not lower the mean of the GPUs that were out.
+        node.run_for(20)
         node.log(driver.advice(0))
         node.wait_in_service()
     wait_published(node)

@@ -65,7 +65,8 @@ class World:
         self.programs = []
         # By port, the routes of each agent that is running.
         self.routes = {}
-        self._began_at = _REAL_TIME.time(), _REAL_TIME.monotonic()
+        # Records count whole seconds, so where in a second a test begins could change its result.
+        self._began_at = int(_REAL_TIME.time()), _REAL_TIME.monotonic()
         self._patches = ExitStack()
 
     def __enter__(self):

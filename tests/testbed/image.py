@@ -56,6 +56,22 @@ def _run(*command, **options):
     return done.stdout.strip()
 
 
+def _output_of(command, run):
+    """Through files, since buildah can lose what a command prints just before it exits.
+
+    `run` gets a volume for them, and the command.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        out, err = Path(folder, "out"), Path(folder, "err")
+        err.touch()
+        script = 'exec "$@" >/output/out 2>/output/err'
+        try:
+            run(f"--volume={folder}:/output:rw", ("sh", "-c", script, "sh", *command))
+        except CommandFailed as failure:
+            raise CommandFailed(f"{failure}\n{err.read_text()[-3000:]}") from None
+        return out.read_text().strip()
+
+
 def _write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -213,7 +229,10 @@ class Container:
         self.config = json.loads(builder.buildah("inspect", self.name))["OCIv1"]["config"]
 
     def run(self, *command):
-        return self.builder.buildah("run", self.name, "--", *command)
+        def run(volume, words):
+            self.builder.buildah("run", volume, self.name, "--", *words)
+
+        return _output_of(command, run)
 
     def files(self, pattern):
         return {str(path.relative_to(self.root)) for path in self.root.rglob(pattern)}
@@ -279,7 +298,7 @@ class Pod:
             (link := self._container.root / LIBRARIES / name).unlink(missing_ok=True)
             link.symlink_to(f"/engine/{name}")
 
-    def _command(self, *command):
+    def _command(self, *command, more_volumes=()):
         mounts = dict(self._mounts)
         kmsg, _ = mounts.pop("/dev/kmsg")
         (dev := self._node.directory / "dev").mkdir(exist_ok=True)
@@ -296,6 +315,7 @@ class Pod:
             # buildah has no flag for it. This changes only the container's own mount.
             command = "sh", "-c", 'mount -o remount,bind,ro / && exec "$@"', "sh", *command
         volumes = [f"--volume={s}:{t}:{'ro' if ro else 'rw'}" for t, (s, ro) in mounts.items()]
+        volumes += more_volumes
         variables = [f"--env={name}={value}" for name, value in self._variables.items()]
         options = *volumes, *variables, *["--cap-add=CAP_SYS_ADMIN"] * self._read_only
         run = "buildah", "run", *options, self._container.name, "--", *command
@@ -303,7 +323,11 @@ class Pod:
         return [*APART, "sh", "-c", script]
 
     def run(self, *command):
-        return _run(*self._command(*command), env=os.environ | self._container.builder.settings)
+        def run(volume, words):
+            env = os.environ | self._container.builder.settings
+            _run(*self._command(*words, more_volumes=[volume]), env=env)
+
+        return _output_of(command, run)
 
     def start(self):
         node = self._node

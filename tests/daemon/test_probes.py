@@ -11,7 +11,7 @@ import pytest
 from tests.testbed import dcgm, driver
 from tests.testbed.gpus import LOST, link_states
 from tests.testbed.ports import set_port
-from tests.testbed.processes import wait_until
+from tests.testbed.processes import is_running, wait_until
 
 FAST = "nvml: {interval: 50ms}\ndcgm: {interval: 50ms}\nnetwork: {interval: 50ms}\n"
 RARE = "nvml: {interval: 1h}"
@@ -35,12 +35,6 @@ def open_devices(pids):
         with suppress(OSError):
             found.append(link.readlink().name)
     return [name for name in found if name.startswith("nvidia")]
-
-
-def is_running(pid):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        return bool(Path(f"/proc/{pid}/cmdline").read_bytes())
-    return False
 
 
 def test_a_fault_that_prints_nothing_isolates_and_its_end_returns_the_node(node):

@@ -1,10 +1,8 @@
 import json
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
-from tests.testbed.processes import wait_until
+from tests.testbed.processes import is_running, wait_until
 
 
 @pytest.fixture
@@ -59,13 +57,8 @@ def test_a_plugin_with_no_verdict_is_blind_and_clears_nothing(plugin, script, pr
 def test_what_a_plugin_starts_ends_with_it(plugin, tmp_path, ending):
     bench = plugin(f"sleep 600 & echo $! > pid; {ending}", timeout="5s").poll()
     assert bool(bench.blind) == (ending == "wait")
-    command = Path(f"/proc/{(tmp_path / 'pid').read_text().strip()}/cmdline")
-
-    def is_running():
-        with suppress(FileNotFoundError, ProcessLookupError):
-            return command.read_bytes()
-
-    wait_until(lambda: not is_running(), "it has ended")
+    pid = int((tmp_path / "pid").read_text())
+    wait_until(lambda: not is_running(pid), "it has ended")
 
 
 def test_a_plugin_is_told_where_it_is(plugin, machine):

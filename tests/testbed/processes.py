@@ -5,8 +5,10 @@ import os
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from functools import cache
 from itertools import cycle
+from pathlib import Path
 
 AS_ROOT = ("unshare", *([] if os.geteuid() == 0 else ["--map-root-user"]))
 # Put before a command, it lets that mount what no other process sees.
@@ -34,6 +36,12 @@ def _own_ports():
 def free_port():
     with next(filter(None, map(_bound, _own_ports()))) as probe:
         return probe.getsockname()[1]
+
+
+def is_running(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return bool(Path(f"/proc/{pid}/cmdline").read_bytes())
+    return False
 
 
 def wait_until(check, what="the condition", timeout=30.0):

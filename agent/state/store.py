@@ -68,6 +68,7 @@ class StateStore:
         self._listeners: list[Listener] = []
         self._undelivered: deque[Change] = deque()
         self._isolations_with_first = 0
+        self._isolating_news: Sequence[News] = ()
 
     def get(self) -> State:
         return self._state
@@ -88,6 +89,8 @@ class StateStore:
                     change = self._settle(state, result)
                     changes.append(change)
                     state = change.after
+                    if change.isolates:
+                        self._isolating_news = change.news
             self._state = state
             self._undelivered += changes
             self._isolations_with_first += (isolates := any(c.isolates for c in changes))
@@ -100,6 +103,13 @@ class StateStore:
                 for listener in self._listeners:
                     listener(change)
         return state
+
+    def take_isolating_news(self) -> Sequence[News]:
+        """What led to the latest isolation, once. It is there before any listener has run."""
+        with self._lock:
+            news = self._isolating_news
+            self._isolating_news = ()
+        return news
 
     def subscribe(self, listener: Listener, first: bool = False) -> None:
         """The one `first` listener runs outside the lock, and may wait.

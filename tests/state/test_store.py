@@ -81,6 +81,19 @@ def test_no_other_thread_sees_half_of_an_update(store):
     assert (seen, store.get().maintenance) == (["cables", None], "cables")
 
 
+def test_the_line_behind_an_isolation_is_known_before_any_listener_has_run(store):
+    taken = []
+
+    def take(change):
+        if change.isolates:
+            taken.append((store.take_isolating_news(), change.news))
+
+    store.subscribe(take, first=True)
+    log(store, xid(79))
+    ((news, of_the_change),) = taken
+    assert (bool(news), news, store.take_isolating_news()) == (True, of_the_change, ())
+
+
 def test_the_taint_is_sent_before_any_other_subscriber_runs(store, monkeypatch):
     monkeypatch.setattr("agent.kube.node.writer._HEAD_START_SECONDS", 60)
     node = {"metadata": {"name": "gpu", "uid": "uid", "resourceVersion": "1"}, "spec": {}}

@@ -109,8 +109,6 @@ class NodeWriter:
         self._head_starts = Allowance(burst=3, interval=1.0)
         self._answered = store.clock.event()
         self._tainted_for: float | None = None
-        # When the line was read that the taint is still owed for.
-        self._read_at: float | None = None
         self.trouble = Trouble("update the Node", api, longest_delay=30.0)
         self.has_synced = False
         self._lacks_room = self._has_older_policy = False
@@ -136,8 +134,6 @@ class NodeWriter:
         """For a new fault it returns, and the other subscribers run, once the taint is written."""
         if change.isolates:
             self._answered.clear()
-            lines = (news.read_at for news in change.news if isinstance(news, Found))
-            self._read_at = next(filter(None, lines), None)
         old, new = change.before.live, change.after.live
         has_news = (old.views, old.drill) != (new.views, new.drill)
         has_news |= change.before.degraded != change.after.degraded
@@ -301,12 +297,14 @@ class NodeWriter:
             if state.isolation:
                 self._answered.set()
         if state.fenced_gpus:
-            self._read_at = None
+            # No taint is owed for that line any more.
+            self._store.take_isolating_news()
         elif state.isolation and marks.is_tainted(patched, self._key):
             self._tainted_for = state.isolation.since
             if not marks.is_tainted(node, self._key):
-                read_at = self._read_at
-                self._read_at = None
+                cause = self._store.take_isolating_news()
+                lines = (news.read_at for news in cause if isinstance(news, Found))
+                read_at = next(filter(None, lines), None)
                 publish(self._store, Tainted(read_at and self._clock.monotonic() - read_at))
         self._copy.offer(patched)
         return patched

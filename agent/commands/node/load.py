@@ -1,8 +1,12 @@
 """What `diag` and `check --load` share: when they may load the GPUs, and how they stop."""
 
+import atexit
+import os
 import signal
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from agent.commands.node import readings
@@ -30,8 +34,21 @@ def refuse_to_disturb(status: Mapping[str, Any] | None, is_long: bool, force: bo
 
 def stop_with_the_terminal() -> None:
     """A test would otherwise go on in its own process, or in DCGM's engine."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, _interrupt)
+
+
+def _interrupt(*_: object) -> None:
+    atexit.register(_stop_children)
+    raise KeyboardInterrupt
+
+
+def _stop_children() -> None:
+    """A program that was just being started when the signal came is known only to the kernel."""
+    for listing in Path("/proc/self/task").glob("*/children"):
+        with suppress(OSError):
+            for pid in listing.read_text().split():
+                os.kill(int(pid), signal.SIGTERM)
 
 
 def tell(progress: str) -> None:

@@ -1,4 +1,6 @@
 import signal
+import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,7 +10,7 @@ from tests.testbed import dcgm, driver, kubelet
 from tests.testbed.gpus import UUIDS
 from tests.testbed.node import GPUWARDEN, environment
 from tests.testbed.pod_resources import PodResources
-from tests.testbed.processes import Process, wait_until
+from tests.testbed.processes import Process, is_running, wait_until
 from tests.testbed.tools import diag_output, diag_report, narrow_link
 
 
@@ -70,3 +72,16 @@ def test_a_closed_terminal_stops_the_test_in_the_engine(node):
     command.signal(signal.SIGHUP)
     wait_until(lambda: command.exit_code == 130, "it ends")
     assert (node.tools.folder / "stopped").exists()
+
+
+def test_an_interrupt_stops_a_program_whose_start_had_not_returned():
+    script = """
+import os, signal, subprocess
+from agent.commands.node import load
+load.stop_with_the_terminal()
+quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+print(subprocess.Popen(["sleep", "120"], start_new_session=True, **quiet).pid, flush=True)
+os.kill(os.getpid(), signal.SIGHUP)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)
+    wait_until(lambda: not is_running(int(done.stdout)), "it has ended")
